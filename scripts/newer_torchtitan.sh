@@ -1,0 +1,24 @@
+#!/bin/sh
+# Builds an environment with the newest supported torchtitan, and without titancheck. See docs/versions.md.
+set -eu
+
+refuse() {
+    echo "error: $1" >&2
+    exit 4
+}
+
+[ $# -eq 1 ] || refuse "name the folder to build in: sh $0 DIR"
+folder=$1
+mark=$folder/made-by-titancheck
+if [ ! -e "$mark" ] && [ -n "$(ls -A -- "$folder" 2>/dev/null)" ]; then
+    refuse "$folder is in use. Name a new or empty folder."
+fi
+mkdir -p -- "$folder"
+touch -- "$mark"
+"${PYTHON:-python3}" -I -m venv -- "$folder" || refuse "could not make $folder; the reason is above."
+"$folder/bin/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
+    --constraint "$(dirname -- "$0")/newer_torchtitan.txt" torch torchtitan transformers ||
+    refuse "pip could not install into $folder; its reason is above."
+# Compiles just the files that a run imports, and proves that they do import.
+"$folder/bin/python" -I -c "import torchtitan.train"
+echo "Ready. Pass --python $folder/bin/python"

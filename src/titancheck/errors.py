@@ -1,0 +1,29 @@
+"""Exit codes, and the error that stands for a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    """The same numbers as pytest's."""
+
+    PASSED = 0
+    FAILED = 1
+    INTERRUPTED = 2
+    INTERNAL_ERROR = 3
+    USAGE_ERROR = 4
+    NOTHING_SELECTED = 5
+
+
+class UsageError(Exception):
+    """Bad usage, config or environment. The message names the cause and the fix; fronts print only that."""
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest valid name, else the first few."""
+    names = sorted(valid)
+    folded = {known.casefold(): known for known in names}
+    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean '{folded[nearest[0]]}'?"
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

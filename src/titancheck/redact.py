@@ -1,0 +1,87 @@
+"""Keep secrets out of reports and scripts."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from urllib.parse import quote
+
+from titancheck.environ import environment
+
+MASK = "***"
+SHORTEST = 6  # a shorter value, such as "test" or "1", is masked only next to its variable's name
+
+_SECRET_WORD = re.compile(
+    r"\w*(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE)KEY)\d*"
+    r"|KEYS?|PASS|PWD|AUTH|AUTHORIZATION|COOKIE|PAT|JWT|WEBHOOK|DSN|AK|SK"
+)
+# HF_TOKEN_PATH says where a secret is, and EOS_TOKEN is a word of a language model.
+_POINTS_ELSEWHERE = {"FILE", "PATH", "DIR", "SOCK", "VAR", "NAME", "TYPE"}
+_NOT_A_CREDENTIAL = re.compile(
+    r"(^|_)((BOS|EOS|PAD|UNK|SEP|MASK|MAX|PER)_TOKEN|(CACHE|PUBLIC|SORT)_KEY)(_|$)"
+)
+_PLAIN_VALUE = re.compile(
+    r"true|false|yes|no|on|off|none|null|empty|enabled?|disabled?|\d{1,5}", re.IGNORECASE
+)
+
+# Each pattern starts with a literal, and has bounded repeats, so that a huge line costs linear time.
+_URL_CREDENTIALS = re.compile(r"://(?!git@|\*\*\*@)[^\s/?#\"'<>]{1,2000}@")
+_URL_PARAMETER = re.compile(
+    r"([?&][\w-]{0,24}(?:token|password|secret|signature|api_?key)=)[^\s&\"'<>]+", re.IGNORECASE
+)
+_BEARER = re.compile(r"(Bearer )[\w.~+/=-]{16,}")
+_ISSUED_TOKEN = re.compile(
+    r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,})"
+)
+
+
+def is_secret(name: str, value: str = "") -> bool:
+    """Whether an environment variable looks like a secret, by its name or by its value."""
+    return _named_secret(name, value) or _mask_patterns(value) != value
+
+
+def redact(text: str, env: Mapping[str, str] | None = None) -> str:
+    """`text` without the values of secret variables, credentials in URLs, or well-known kinds of token."""
+    return redactor(env)(text)
+
+
+def redactor(env: Mapping[str, str] | None = None) -> Callable[[str], str]:
+    """`redact` for many texts: the same function for as long as the secrets stay the same."""
+    return _redactor(
+        tuple(item for item in (environment() if env is None else env).items() if _named_secret(*item))
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _redactor(secrets: tuple[tuple[str, str], ...]) -> Callable[[str], str]:
+    masks = {}
+    for name, value in secrets:
+        if value.strip():
+            masks[f"{name}={value}"] = f"{name}={MASK}"
+            # A log shows a value as it is, line by line, escaped by repr(), or inside a URL.
+            lines = [line.strip() for line in value.splitlines()]
+            forms = [value, repr(value)[1:-1], quote(value, safe="", errors="replace"), *lines]
+            masks.update({form: MASK for form in forms if len(form) >= SHORTEST})
+    longest_first = sorted(masks.items(), key=lambda pair: -len(pair[0]))
+
+    def apply(text: str) -> str:
+        for secret, mask in longest_first:
+            text = text.replace(secret, mask)
+        return _mask_patterns(text)
+
+    return apply
+
+
+@functools.lru_cache(maxsize=1024)
+def _named_secret(name: str, value: str) -> bool:
+    words = re.findall(r"[A-Z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    if name == "PWD" or not words or words[-1] in _POINTS_ELSEWHERE or _PLAIN_VALUE.fullmatch(value):
+        return False
+    return not _NOT_A_CREDENTIAL.search("_".join(words)) and any(map(_SECRET_WORD.fullmatch, words))
+
+
+def _mask_patterns(text: str) -> str:
+    if "://" in text:
+        text = _URL_PARAMETER.sub(rf"\1{MASK}", _URL_CREDENTIALS.sub(f"://{MASK}@", text))
+    if "Bearer " in text:
+        text = _BEARER.sub(rf"\1{MASK}", text)
+    return _ISSUED_TOKEN.sub(MASK, text) if len(text) > 25 else text
