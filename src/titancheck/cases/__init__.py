@@ -1,0 +1,1 @@
+"""What to test: case definitions, loading and selection."""

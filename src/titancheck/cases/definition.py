@@ -1,0 +1,35 @@
+"""The one class that users write."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class OverrideDefinitions:
+    """A test case: runs of the trainer over the base config, in order, sharing one dump folder.
+
+    Each inner list of `override_args` is a run. docs/writing-cases.md describes every field.
+    """
+
+    override_args: Sequence[Sequence[str]] = ((),)
+    test_descr: str = "default"
+    test_name: str = "default"
+    ngpu: int = 2
+    disabled: bool = False
+    _: KW_ONLY
+    checks: Sequence[str] = ("completes",)
+    env_vars: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    needs: Sequence[str] = ()
+    stack: str | None = None
+    launcher: str | None = None
+    backends: Sequence[str] = ("cpu", "cuda", "npu")
+    packages: Sequence[str] = ()  # optional ones, without which the case is not run
+    reason: str = ""  # why the case is disabled, or kept off a backend
+    reference: Sequence[str] = ()  # overrides that give parity's reference its layout
+    reference_ngpu: int = 1
+    parameter_map: Mapping[str, Any] = field(default_factory=dict)  # what a converter renamed or fused
+    precision: str = "float32"  # what parity computes in: "float32", or "native" to keep the case's own
+    scenario: str | None = None
+    skip_rocm_test: bool = False  # upstream's case lists set it

@@ -1,0 +1,62 @@
+# Written by `titancheck init`, and now yours to edit.
+.titancheck:
+  stage: test
+  image: python:3.11
+  variables:
+    # Where pip gets titancheck: a git URL, or a wheel or folder in this repository.
+    # A CI/CD variable of the same name wins.
+    TITANCHECK_SOURCE: @SOURCE@
+    # A trainer in this checkout is tested, rather than an installed one.
+    PYTHONPATH: $CI_PROJECT_DIR
+  before_script:
+    - python3 -m pip install "${TITANCHECK_SOURCE:?set this CI/CD variable to a git URL or wheel of titancheck}"
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+
+titancheck-cpu:
+  extends: .titancheck
+  parallel: 2
+  timeout: 30 minutes
+  script:
+    - python3 -m pip install "titancheck[cpu]"
+    - titancheck run "out/shards/$CI_NODE_INDEX" --backend cpu --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL"
+  artifacts:
+    when: always
+    paths:
+      - out/shards/*/results.json
+      - out/shards/**/*.log
+      - out/shards/**/repro.sh
+
+# It comments on the merge request if the CI/CD variable GITLAB_TOKEN holds a token with the scope "api".
+titancheck-gate:
+  extends: .titancheck
+  needs: [titancheck-cpu]
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      when: always
+  script:
+    - titancheck report out/shards --out out/report --title cpu --require parity ${GITLAB_TOKEN:+--comment}
+  artifacts:
+    when: always
+    paths: [out/]
+    reports:
+      junit: out/report/junit.xml
+
+# Add a nightly pipeline schedule that sets TITANCHECK_DEVICE to npu or cuda, and give a runner that tag.
+# Its Python must have torch and the trainer's dependencies; with a Docker runner, name such an image here.
+titancheck-device:
+  extends: .titancheck
+  tags: [$TITANCHECK_DEVICE]
+  timeout: 2 hours
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $TITANCHECK_DEVICE
+  script:
+    - python3 -m titancheck run out --backend "$TITANCHECK_DEVICE" --require "$TITANCHECK_DEVICE,parity"
+  artifacts:
+    when: always
+    paths:
+      - out/*.*
+      - out/**/*.log
+      - out/**/repro.sh
+    reports:
+      junit: out/junit.xml

@@ -1,0 +1,1 @@
+"""From cases and settings to validated plans."""

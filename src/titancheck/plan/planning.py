@@ -1,0 +1,126 @@
+"""From a case and the settings to everything that its launches need."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from titancheck.cases.arguments import Override, parse_overrides, to_argv
+from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.loading import Suite
+from titancheck.errors import UsageError
+from titancheck.files import read_toml
+from titancheck.plan.assets import asset_overrides
+from titancheck.plan.config import default_config_path, merge
+from titancheck.plan.interpreter import survey
+from titancheck.plan.settings import Settings
+from titancheck.plan.target import Stack, Target
+
+_DUMP = re.compile(r"\{dump(?::([^{}]+))?\}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    case: OverrideDefinitions
+    target: Target
+    folder: Path
+    config_path: Path
+    cwd: Path
+    not_run: str = ""  # the reason; the fields below are then left empty
+    stack: Stack | None = None
+    runs: tuple[tuple[Override, ...], ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    devices: tuple[int, ...] = ()  # a scenario's, in its order
+
+    @property
+    def name(self) -> str:
+        return self.case.test_name
+
+    @property
+    def config_copy(self) -> Path:
+        """The trainer reads this clean copy: it would refuse a byte-order mark."""
+        return self.folder / "config.toml"
+
+    def argv(self, run: int) -> list[str]:
+        return ["--job.config_file", str(self.config_copy), *to_argv(self.runs[run])]
+
+
+def make_plan(
+    case: OverrideDefinitions,
+    suite: Suite,
+    settings: Settings,
+    target: Target,
+    find_stack: Callable[[str | None], Stack],
+    out: Path,
+) -> Plan:
+    config_path = settings.config_path or suite.base_config or default_config_path(settings, suite.file)
+    cwd = (suite.working_dir or Path.cwd()).absolute()
+    plan = Plan(case, target, out / case.test_name, config_path, cwd)
+    base = read_toml(config_path)
+    if reason := _why_not(case, settings, target):
+        return replace(plan, not_run=reason)
+    if case.ngpu % settings.nnodes:
+        raise UsageError(
+            f"case '{plan.name}': {case.ngpu} ranks do not divide among {settings.nnodes} nodes. "
+            "Change --nnodes."
+        )
+
+    def fill(text: str) -> str:
+        return _DUMP.sub(lambda found: str(out / _needed(case, found[1]) / "dump"), text)
+
+    runs = []
+    for run in case.override_args:
+        own = [Override(one.key, tuple(map(fill, one.values))) for one in parse_overrides(run)]
+        assets = asset_overrides(merge(base, own), settings.cache_root, cwd)
+        latest = {one.key: one for one in (*own, *assets) if one.key != "job.dump_folder"}
+        runs.append(tuple(latest.values()))
+    env = {name: fill(value) for name, value in case.env_vars.items()}
+    plan = replace(plan, stack=find_stack(case.stack or settings.stack), runs=tuple(runs), env=env)
+    return _placed(plan, case.scenario, settings) if case.scenario else plan
+
+
+def rank_environment(target: Target, nnodes: int = 1) -> dict[str, str]:
+    """What every launcher gives its ranks. The user's own environment wins."""
+    env = {"PYTHONUNBUFFERED": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    if target.backend != "npu":
+        env["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # a torch-npu without CANN would break `import torch`
+    if target.backend == "cpu":
+        env["OMP_NUM_THREADS"] = "1"  # a core a rank, and sums in one order whatever the rank count
+    if nnodes == 1:
+        env["GLOO_SOCKET_IFNAME"] = "lo"  # a container's host name often does not resolve
+    return {name: os.environ.get(name, value) for name, value in env.items()}
+
+
+def _why_not(case: OverrideDefinitions, settings: Settings, target: Target) -> str:
+    if case.disabled:
+        return f"disabled: {case.reason}" if case.reason else "disabled"
+    if target.backend not in case.backends:
+        return f"needs backend {' or '.join(case.backends)}" + (f": {case.reason}" if case.reason else "")
+    if case.packages and (absent := set(case.packages) - survey(target.python, case.packages)[1].keys()):
+        return f"needs {', '.join(sorted(absent))}, which is not installed"
+    ranks = max(case.ngpu, case.reference_ngpu)
+    if ranks > settings.ngpu and not case.scenario:
+        return f"needs {ranks} ranks, and --ngpu is {settings.ngpu}"
+    if target.backend != "cpu" and ranks > len(target.devices) * settings.nnodes:
+        return f"needs {ranks} devices, and there are {len(target.devices) * settings.nnodes}"
+    return ""
+
+
+def _needed(case: OverrideDefinitions, name: str | None) -> str:
+    if name and name not in case.needs:
+        raise UsageError(f"case '{case.test_name}' uses {{dump:{name}}}. Add needs=['{name}'] to it.")
+    return name or case.test_name
+
+
+def _placed(plan: Plan, scenario: str, settings: Settings) -> Plan:
+    from titancheck.plan.scenarios import scenario_for_case
+
+    placement = scenario_for_case(settings, scenario)
+    if (placement.backend, len(placement.devices)) != (plan.target.backend, plan.case.ngpu):
+        raise UsageError(
+            f"case '{plan.name}' has {plan.case.ngpu} ranks on {plan.target.backend}, "
+            f"but scenario '{scenario}' has "
+            f"{len(placement.devices)} devices on {placement.backend}. Change ngpu or --backend."
+        )
+    return replace(plan, env={**placement.env, **plan.env}, devices=placement.devices)

@@ -1,0 +1,179 @@
+"""All that preflight knows of torchtitan 0.2 beyond its schema: which keys name things, and what they imply.
+
+Its counterparts are worker/schema.py and data/rules.toml. Another version of torchtitan changes these three.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from titancheck.plan.preflight.schema import Schema
+
+MODULE_KEYS = ("job.custom_config_module", "experimental.custom_import", "module", "config")
+MODEL_KEY = "model.name"
+# Short names for rules. One is defined only when it is at least 1, so that no rule divides by zero.
+SHORT_NAMES = {
+    "dp_replicate": "parallelism.data_parallel_replicate_degree",
+    "dp_shard": "parallelism.data_parallel_shard_degree",
+    "cp": "parallelism.context_parallel_degree",
+    "tp": "parallelism.tensor_parallel_degree",
+    "pp": "parallelism.pipeline_parallel_degree",
+    "ep": "parallelism.expert_parallel_degree",
+    "etp": "parallelism.expert_tensor_parallel_degree",
+    "batch": "training.local_batch_size",
+    "microbatch": "parallelism.pipeline_parallel_microbatch_size",
+}
+DEGREES = [key for key in SHORT_NAMES.values() if key.endswith("_degree")]
+# The key to point at when a rule reads a derived fact.
+KEY_BEHIND = {**SHORT_NAMES, "stages": SHORT_NAMES["pp"], "flavor.attn_type": "model.flavor"}
+# The models whose parallelize functions were read for data/rules.toml.
+STOCK_MODELS = ("llama3", "llama4", "qwen3", "gpt_oss", "deepseek_v3", "deepseek_v32", "deepseek_v4")
+_DTYPE_KEYS = ("training.dtype", "training.mixed_precision_param", "training.mixed_precision_reduce")
+_NPU_KEYS = (
+    *("optimizer.swap_optimizer", "optimizer.swap_optimizer_times", "optimizer.virtual_optimizer"),
+    *("parallelism.enable_custom_context_parallel", "training.num_mtp_modules", "training.mtp_loss_weight"),
+)
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_PIPELINE = "parallelism.pipeline_parallel_"
+
+
+def also_accepts(key: str, value: Any) -> bool:
+    """Values in a file that are outside the declared type, and work all the same."""
+    if key in _DTYPE_KEYS:
+        return value in ("float16", "bfloat16", "float32")
+    if key == "checkpoint.async_mode":
+        return str(value).lower() in ("disabled", "async", "async_with_pinned_mem")
+    return key == "compile.components" and isinstance(value, str)
+
+
+def hint_for_unknown(key: str) -> str | None:
+    if key in ("module", "config"):
+        return "It names a recipe, which torchtitan has from 0.3 on: pass such an interpreter with --python."
+    if key in _NPU_KEYS:
+        return (
+            'It is torchtitan-npu\'s: set job.custom_config_module = "torchtitan_npu.config.custom_config".'
+        )
+    return None
+
+
+def named_things(config: Mapping[str, Any], schema: Schema) -> Iterator[tuple[str, str, str, list[str]]]:
+    """For each name that the trainer will look up: its key, what it is, the name, and the valid ones."""
+    name = config.get(MODEL_KEY)
+    model = schema.models.get(name or "") or {}
+    if name is not None:
+        yield MODEL_KEY, "model", name, list(schema.models)
+    if model and "model.flavor" in config:
+        yield "model.flavor", f"{name} flavour", config["model.flavor"], list(model["flavors"])
+    for converter in config.get("model.converters", ()):
+        served = schema.converters.get(converter, ["*"])
+        if model and served != ["*"]:
+            yield "model.converters", f"{name} converter", converter, _converters_for(schema, str(name))
+        else:
+            yield "model.converters", "converter", converter, list(schema.converters)
+    for section in _text_sections(config, model):
+        yield f"{section}.dataset", "dataset", config[f"{section}.dataset"].lower(), list(schema.datasets)
+    if _pipelined(config, model) and (schedule := _schedule(config, schema)) is not None:
+        yield f"{_PIPELINE}schedule", "pipeline schedule", schedule, list(schema.schedules)
+
+
+def missing_assets(
+    config: Mapping[str, Any], schema: Schema, cwd: Path, *, first_run: bool
+) -> Iterator[tuple[str, str]]:
+    """Each key that names a file which is not there, with the message."""
+    model = schema.models.get(config.get(MODEL_KEY, "")) or {}
+    key = "model.tokenizer_path" if config.get("model.tokenizer_path") else "model.hf_assets_path"
+    if model.get("reads_tokenizer") and key in config:
+        folder = cwd / config[key]
+        if not any(_exists(folder / name) for name in _TOKENIZER_FILES):
+            state = "holds no tokenizer.json" if _exists(folder) else "does not exist"
+            yield (
+                key,
+                f"{key}: {folder} {state}. Name a tokenizer's folder, or leave the key out for a toy one.",
+            )
+    for section in _text_sections(config, model):
+        key = f"{section}.dataset_path"
+        path = config.get(key) or schema.datasets.get(config[f"{section}.dataset"].lower(), "")
+        # "owner/name" may be on the Hub.
+        local = path.startswith(("/", ".")) or (path.count("/") > 1 and "://" not in path)
+        if local and not _exists(cwd / path):
+            yield key, f"{key}: {cwd / path} does not exist. Name the dataset's folder."
+    key = f"{_PIPELINE}schedule_csv"
+    if _pipelined(config, model) and config.get(key) and not _exists(cwd / config[key]):
+        yield key, f"{key}: {cwd / config[key]} does not exist. Name the schedule's file."
+    key = "checkpoint.initial_load_path"
+    if first_run and config.get("checkpoint.enable") and config.get(key) and not _exists(cwd / config[key]):
+        saved = cwd / config.get("job.dump_folder", "") / config.get("checkpoint.folder", "")
+        if not _exists(saved):  # a run that can resume ignores the key
+            yield key, f"{key}: {cwd / config[key]} does not exist. Name a checkpoint's folder."
+
+
+def facts(config: Mapping[str, Any], schema: Schema, ranks: int) -> dict[str, Any]:
+    """What rules may read. A fact that cannot be known is left out, and so are the rules that need it."""
+    found = dict(config)
+    found |= {short: int(config[key]) for short, key in SHORT_NAMES.items() if config.get(key, 0) >= 1}
+    shards_rest = config.get(SHORT_NAMES["dp_shard"]) == -1
+    degrees = [key for key in DEGREES if not (shards_rest and key == SHORT_NAMES["dp_shard"])]
+    found["smallest_degree"] = min(config.get(key, 1) for key in degrees)
+    if config.get("comm.mode") == "default":  # the other modes make up their own number of ranks
+        found["ranks"] = ranks
+        others = 1
+        for short in ("dp_replicate", "cp", "tp", "pp"):
+            others *= found.get(short, 0)
+        if shards_rest and others and ranks % others == 0:
+            found["dp_shard"] = ranks // others
+    model = schema.models.get(config.get(MODEL_KEY, "")) or {}
+    if model:
+        found["stock_model"] = config[MODEL_KEY] in STOCK_MODELS
+        found["pipelined"] = _pipelined(config, model)
+        found |= {f"spec.{name}": model[name] for name in ("pipeline", "validator")}
+        sizes = model["flavors"].get(config.get("model.flavor"), {})
+        found |= {f"flavor.{name}": size for name, size in sizes.items()}
+    if found.get("pipelined"):
+        found |= _pipeline_facts(found, schema)
+    return found
+
+
+def _pipeline_facts(known: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    schedule = _schedule(known, schema) or ""
+    first, last = (known.get(f"{_PIPELINE}{end}_stage_less_layers") for end in ("first", "last"))
+    # A user's own split or schedule sets the stages in ways that no rule follows.
+    own = known.get("parallelism.module_fqns_per_model_part") is not None
+    if schedule not in schema.schedules or first is None or last is None or own:
+        return {}
+    single = schema.schedules[schedule]
+    found = {"single_stage": single, "first_weight": first, "last_weight": last}
+    if not known.get(f"{_PIPELINE}schedule_csv"):
+        found["schedule"] = schedule
+    layers_per_stage = known.get(f"{_PIPELINE}layers_per_stage", 0)
+    if layers_per_stage is None:
+        found["stages"] = known["pp"] * (1 if single else 2)
+    elif layers_per_stage > 0 and "flavor.n_layers" in known:
+        found["stages"] = -(-(known["flavor.n_layers"] + first + last) // layers_per_stage)
+    return found
+
+
+def _pipelined(config: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
+    return config.get(SHORT_NAMES["pp"], 1) > 1 and model.get("pipeline") == "pipeline_llm"
+
+
+def _schedule(config: Mapping[str, Any], schema: Schema) -> str | None:
+    given = config.get(f"{_PIPELINE}schedule")
+    return next((name for name in schema.schedules if name.lower() == str(given).lower()), given)
+
+
+def _converters_for(schema: Schema, model: str) -> list[str]:
+    return [name for name, served in schema.converters.items() if {"*", model}.intersection(served)]
+
+
+def _text_sections(config: Mapping[str, Any], model: Mapping[str, Any]) -> list[str]:
+    trains = model.get("reads_text") and config.get("training.dataset_type", "pretrain") == "pretrain"
+    validates = config.get("validation.enable") and model.get("validator") == "build_validator"
+    used = {"training": trains, "validation": validates}
+    return [section for section in used if used[section] and f"{section}.dataset" in config]
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # no permission, or no possible name: the trainer would not read it either
+        return False
