@@ -1,0 +1,86 @@
+"""Holds a Hugging Face export to the weights that the trainer ended with."""
+
+import pickle
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from . import adapters
+from .probes import shards
+
+
+def preload() -> None:
+    """transformers imports its models on first use, which takes seconds."""
+    _ = transformers.AutoModelForCausalLM, transformers.LlamaForCausalLM, transformers.Qwen3ForCausalLM
+
+
+@torch.no_grad()
+def answer(payload: dict[str, Any]) -> dict[str, Any]:
+    records, export = Path(payload["records"]), Path(payload["export"])
+    model, adapter, make_config = adapters.current().rebuild(
+        pickle.loads((records / "model.pickle").read_bytes())
+    )
+    # By the model's own names: its state dict may split a fused parameter.
+    whole = SimpleNamespace(model_parts=[model])
+    live = {name: one.data for name, one in (shards.parameters(whole) | shards.saved_buffers(whole)).items()}
+    dcp.load(live, checkpoint_id=records / "weights", no_dist=True)
+    truth = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    try:
+        files = sorted(export.glob("*.safetensors"))
+        stored = {name: tensor for file in files for name, tensor in load_file(file).items()}
+    except SafetensorError as error:
+        return {"problem": f"{export} holds a damaged safetensors file: {error}"}
+    if not stored:
+        return {"problem": f"{export} holds no safetensors file"}
+    dtype = next(iter(stored.values())).dtype
+    truth = {name: tensor.to(dtype).float() for name, tensor in truth.items()}
+
+    config = (
+        transformers.AutoConfig.from_pretrained(export)
+        if (export / "config.json").exists()
+        else make_config()
+    )
+    with tempfile.TemporaryDirectory() as view:  # the export itself stays as the trainer left it
+        for file in export.glob("*.safetensors*"):
+            Path(view, file.name).symlink_to(file.absolute())
+        config.save_pretrained(view)
+        theirs, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            view, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    for kind in ("missing", "unexpected", "mismatched"):
+        if names := sorted(map(str, loading[f"{kind}_keys"])):
+            return {"problem": f"transformers finds {len(names)} {kind} tensors, the first being {names[0]}"}
+
+    generator = torch.Generator().manual_seed(0)
+    tokens = torch.randint(config.vocab_size, (2, payload["length"]), generator=generator)
+
+    def logits(weights: dict[str, torch.Tensor]) -> torch.Tensor:
+        model.load_state_dict(weights)
+        return model.eval()(tokens)
+
+    def distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
+        return float((found - wanted).norm() / wanted.norm())
+
+    ours, step = logits(truth), torch.finfo(torch.float32).eps
+    nudged = {
+        name: one + one * step * torch.randn(one.shape, generator=generator) for name, one in truth.items()
+    }
+    back = adapter.from_hf(dict(stored))
+    return {
+        "error": distance(theirs.eval()(tokens).logits, ours),
+        "noise": distance(logits(nudged), ours),
+        "tensors": len(truth),
+        "not_restored": [
+            name
+            for name, one in truth.items()
+            if name not in back or not torch.equal(back[name].float(), one)
+        ],
+        "transformers": transformers.__version__,
+    }

@@ -1,0 +1,116 @@
+"""What importing the real torch_npu does to torch, as far as torchtitan-npu relies on it."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.attention
+import torch.utils._device
+from torch.distributed.tensor import Replicate
+from torch.distributed.tensor.experimental import register_sharding
+
+from ..cpu import stand_ins
+from ..cpu.imports import around_import
+
+FACTORIES = ("full", "empty_like", "zeros_like")
+
+
+def adapt_torch() -> None:
+    _place_tensors_on_the_host()
+    _drop_npu_from_backends()
+    _register_matmul_shardings()
+    _allow_math_attention()
+    _allow_uneven_all_to_all()
+    around_import("torchtitan_npu.*.swap_optimizer", _with_the_cpu_as_current_device)
+
+
+def _place_tensors_on_the_host() -> None:
+    # `with torch.device(...)` caches the factories by identity: it must see the originals.
+    torch.utils._device._device_constructors()
+    for name in FACTORIES:
+        setattr(torch, name, _on_the_host(getattr(torch, name)))
+
+
+def _on_the_host(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(factory)
+    def create(*args: Any, **kwargs: Any) -> torch.Tensor:
+        if kwargs.pop("pin_memory", False):
+            stand_ins.add("pinned_memory")
+        if isinstance(kwargs.get("device"), str) and kwargs["device"].partition(":")[0] == "npu":
+            kwargs["device"] = "cpu"
+        return factory(*args, **kwargs)
+
+    return create
+
+
+def _drop_npu_from_backends() -> None:
+    register = dist.Backend.register_backend
+
+    def register_backend(*args: Any, **kwargs: Any) -> None:
+        if isinstance(kwargs.get("devices"), list):
+            kwargs["devices"] = [device for device in kwargs["devices"] if device != "npu"]
+        register(*args, **kwargs)
+
+    dist.Backend.register_backend = staticmethod(register_backend)
+
+
+def _register_matmul_shardings() -> None:
+    """torchtitan-npu wraps these two on import. The CPU splits matmul up before DTensor sees it."""
+    whole = Replicate()
+    register_sharding(torch.ops.aten.matmul.default)(lambda a, b: [([whole], [whole] * 2)])
+    register_sharding(torch.ops.aten.matmul_backward.default)(
+        lambda grad, a, b, mask: [([whole] * 2, [whole] * 3 + [None])]
+    )
+
+
+def _allow_math_attention() -> None:
+    """torch_npu serves attention whichever kernels are allowed. On the CPU only MATH takes MLA's shapes."""
+    choose = torch.nn.attention.sdpa_kernel
+    math = torch.nn.attention.SDPBackend.MATH
+
+    @functools.wraps(choose)
+    def sdpa_kernel(backends: Any, set_priority: bool = False) -> Any:
+        if isinstance(backends, list) and math not in backends:
+            backends = [*backends, math]
+        return choose(backends, set_priority)
+
+    torch.nn.attention.sdpa_kernel = sdpa_kernel
+
+
+def _allow_uneven_all_to_all() -> None:
+    """HCCL exchanges lists of tensors of any shapes, as Muon needs. gloo does so only for flat buffers."""
+    exchange = dist.all_to_all
+
+    @functools.wraps(exchange)
+    def all_to_all(
+        output_tensor_list: list[torch.Tensor],
+        input_tensor_list: list[torch.Tensor],
+        group: Any = None,
+        async_op: bool = False,
+    ) -> Any:
+        if async_op:
+            return exchange(output_tensor_list, input_tensor_list, group, async_op)
+        wanted, given = ([t.numel() for t in side] for side in (output_tensor_list, input_tensor_list))
+        with torch.no_grad():
+            received = output_tensor_list[0].new_empty(sum(wanted))
+            sent = torch.cat([tensor.flatten() for tensor in input_tensor_list])
+            dist.all_to_all_single(received, sent, wanted, given, group)
+            for tensor, part in zip(output_tensor_list, received.split(wanted), strict=True):
+                tensor.copy_(part.view(tensor.shape))
+        return None
+
+    dist.all_to_all = all_to_all
+
+
+@contextlib.contextmanager
+def _with_the_cpu_as_current_device(module: ModuleType) -> Iterator[None]:
+    """The swap optimizer passes `current_device()` as a device, and a bare index means an accelerator."""
+    yield
+    if hasattr(module, "get_device_info"):
+        kind, device = module.get_device_info()
+        host = SimpleNamespace(**{**vars(device), "current_device": lambda: torch.device("cpu")})
+        vars(module)["get_device_info"] = lambda: (kind, host)

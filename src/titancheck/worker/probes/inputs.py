@@ -1,0 +1,82 @@
+"""Weights and batches for parity, computed from positions alone, so that every layout gets the same."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import shards
+from .progress import data_rank
+from .wrapping import around
+
+IGNORED = -100
+
+
+def weights(shard: shards.Shard, name: str, salt: tuple[int, int], nudge: float) -> np.ndarray:
+    """Values that keep activations near 1. `nudge` moves each by up to that share, to measure noise."""
+    if len(shard.shape) >= 2:
+        centre, spread = 0.0, math.sqrt(3 / shard.shape[-1])
+    else:
+        centre, spread = (1.0, 0.2) if name.endswith(("weight", "scale")) else (0.0, 0.1)
+    local_shape = [len(along) for along in shard.positions]
+    result = np.empty(math.prod(local_shape), np.float32)
+    for part, flat in shard.chunks():
+        exact = centre + spread * shards.uniform(flat, name, *salt)
+        result[part] = (
+            exact * (1 + nudge * shards.uniform(flat, name, *salt, "nudge").astype(float)) if nudge else exact
+        )
+    return result.reshape(local_shape)
+
+
+def bias(shard: shards.Shard, salt: tuple[int, int]) -> np.ndarray:
+    """A router's balancing bias: large enough to move some tokens, too small to starve an expert."""
+    return 0.01 * shards.uniform(shard.positions[0], shard.name, *salt)
+
+
+def batches(
+    trainer: Any, real: Iterator[Any], seed: int, global_batch: int, vocab_size: int
+) -> Iterator[Any]:
+    """Batches shaped like the loader's own; each data rank takes its own rows of the global batch."""
+    rank, ranks = data_rank(trainer)
+    share = global_batch // ranks
+    end_of_text = getattr(trainer.tokenizer, "eos_id", None)
+    dealt = 0
+    for like_inputs, like_labels in real:
+        if unknown := sorted(like_inputs.keys() - {"input", "positions"}):
+            raise ValueError(
+                f"parity makes up token batches, and cannot make up the loader's inputs {unknown}"
+            )
+        rows, length = like_labels.shape
+        first, dealt = rank * share + dealt % share, dealt + rows
+        samples = np.arange(first, first + rows)[:, None]
+        bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", seed, trainer.step)
+        tokens = (bits % np.uint64(vocab_size)).astype(np.int64)
+        if end_of_text is not None and end_of_text < vocab_size:
+            tokens[bits >> np.uint64(59) == 0] = end_of_text  # gives document masks something to do
+        labels = tokens[:, 1:].copy()
+        if trainer.step > 1:
+            # Unequal token counts show up a mean of means.
+            labels[np.arange(length) < samples * length // (2 * global_batch)] = IGNORED
+        inputs = {"input": torch.from_numpy(tokens[:, :-1].copy())}
+        if "positions" in like_inputs:
+            # They restart with each document, which is how torchtitan 0.3 tells documents apart.
+            starts = np.where(np.roll(tokens[:, :-1] == end_of_text, 1, axis=1), np.arange(length), 0)
+            positions = np.arange(length) - np.maximum.accumulate(starts, axis=1)
+            inputs["positions"] = torch.from_numpy(positions).to(like_inputs["positions"].dtype)
+        yield inputs, torch.from_numpy(labels)
+
+
+def nudge_first_weights(trainer: Any, nudge: float) -> None:
+    """Move the trainer's own starting weights by up to that share, to see how far rounding can carry."""
+
+    @around(trainer.checkpointer, "load")
+    def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
+        loaded = load(*args, **kwargs)
+        for name, parameter in shards.parameters(trainer).items():
+            array = shards.values(parameter).ravel()
+            for part, flat in shards.shard_of(name, parameter).chunks():
+                array[part] *= 1 + nudge * shards.uniform(flat, "nudge").astype(float)
+            shards.local(parameter).copy_(torch.from_numpy(array).view(shards.local(parameter).shape))
+        return loaded

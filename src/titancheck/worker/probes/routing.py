@@ -1,0 +1,89 @@
+"""Settles near-ties in MoE routing as the reference settled them.
+
+When two experts score the same to within rounding, either choice is right, but the gradients differ.
+The reference stores its close calls. A later run that meets a close call of its own looks for the same
+scores among them, which needs no knowledge of the layout. A clear decision is never changed.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..journal import Journal
+from . import shards
+
+
+class Ties:
+    def __init__(
+        self,
+        parts: Iterable[torch.nn.Module],
+        is_router: Callable[[Any], bool],
+        asked: dict[str, Any],
+        journal: Journal,
+    ) -> None:
+        self._width: float = asked["tie_width"]
+        self._reference = Path(asked["follow"]) if asked.get("follow") else None
+        self._journal = journal
+        self._router: str | None = None
+        self._calls: dict[str, list[np.ndarray]] = {}  # rows of scores, then chosen experts
+        for part in parts:
+            for name, module in part.named_modules():
+                if is_router(module):
+                    module.register_forward_pre_hook(functools.partial(self._enter, shards.plain_name(name)))
+                    module.register_forward_hook(functools.partial(self._enter, None), always_call=True)
+
+    def _enter(self, name: str | None, *_: Any) -> None:
+        self._router = name
+
+    @contextlib.contextmanager
+    def step(self, step: int) -> Iterator[None]:
+        self._calls = {}
+        for file in sorted(self._reference.glob(f"rank*.ties{step}.npz")) if self._reference else ():
+            for name, rows in np.load(file).items():
+                self._calls.setdefault(name, []).append(rows)
+        topk = torch.topk
+        torch.topk = functools.partial(self._topk, topk)
+        try:
+            yield
+        finally:
+            torch.topk = topk
+        if self._calls and not self._reference:
+            close: dict[str, Any] = {name: np.concatenate(rows) for name, rows in self._calls.items()}
+            np.savez(self._journal.path(f"ties{step}.npz"), **close)
+
+    def _topk(self, topk: Any, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
+        best = topk(scores, k, dim, **options)
+        if self._router is None or scores.ndim != 2 or dim not in (1, -1) or k >= scores.shape[1]:
+            return best
+        with torch.utils._python_dispatch._disable_current_modes():
+            chosen = shards.local(best.indices).cpu().numpy().copy()
+            changed = self._settle(f"{self._router} {scores.shape[1]} {k}", shards.values(scores), chosen)
+            if changed:
+                shards.local(best.indices).data.copy_(torch.from_numpy(chosen))
+                shards.local(best.values).data.copy_(
+                    shards.local(scores).gather(1, shards.local(best.indices))
+                )
+        return best
+
+    def _settle(self, name: str, scores: np.ndarray, chosen: np.ndarray) -> bool:
+        scores = np.nan_to_num(scores, neginf=-1e9)
+        k = chosen.shape[1]
+        ranked = -np.sort(-scores, axis=1)
+        slack = self._width * np.abs(ranked[:, 0])
+        close = np.flatnonzero(ranked[:, k - 1] - ranked[:, k] <= slack)
+        if not self._reference:
+            self._calls.setdefault(name, []).append(np.hstack([scores[close], chosen[close]]))
+            return False
+        known = np.concatenate(self._calls.get(name, [np.empty((0, scores.shape[1] + k))]))
+        changed = False
+        for row in close if len(known) else ():
+            distances = np.abs(known[:, :-k] - scores[row]).max(axis=1)
+            theirs = known[distances.argmin(), -k:].astype(chosen.dtype)
+            if distances.min() <= slack[row] and set(theirs) != set(chosen[row]):
+                chosen[row], changed = theirs, True
+        return changed

@@ -1,0 +1,1 @@
+"""What the ranks need to fine-tune a Hugging Face model on chat data."""
