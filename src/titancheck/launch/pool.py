@@ -1,0 +1,103 @@
+"""The device pool: launches run side by side, each on devices and ports of its own."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from titancheck.errors import UsageError
+from titancheck.launch import host, ports
+from titancheck.launch.ledger import FOLDER_VARIABLE, Seat, pool_folder
+from titancheck.launch.locks import Cancelled
+from titancheck.launch.schedule import Ticket
+from titancheck.plan.visibility import only_devices
+
+__all__ = ["Cancelled", "Lease", "Pool"]
+
+RANK_MEGABYTES = 1536  # what a rank on cpu is taken to need, unless its lease says otherwise
+_MEMORY_SHARE = 0.85  # the rest is for titancheck itself and the warm launcher's parents
+_CANCEL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Lease:
+    devices: tuple[int, ...]  # device ids in rising order, as Ascend demands; core slots on cpu
+    env: Mapping[str, str]
+    port: int
+
+
+class Pool:
+    """Shared by every thread and titancheck process of this user on this host."""
+
+    def __init__(self, backend: str, devices: Sequence[int] = ()) -> None:
+        """`devices` are the host's own ids, as in CUDA_VISIBLE_DEVICES. On cpu, none means every core."""
+        self._backend = backend
+        on_cpu = backend == "cpu"
+        self._devices = tuple(sorted(devices or (host.usable_cores() if on_cpu else ())))
+        self._budget = int(host.usable_megabytes() * _MEMORY_SHARE) if on_cpu else 0
+        self._folder = pool_folder()
+
+    @property
+    def capacity(self) -> int:
+        """How many devices, or cores, there are: the most launches that can run at once."""
+        return len(self._devices)
+
+    @contextmanager
+    def lease(
+        self,
+        ranks: int,
+        priority: float = 0.0,
+        cancel: threading.Event | None = None,
+        megabytes: int | None = None,
+    ) -> Iterator[Lease]:
+        """Wait for room. `megabytes` is the host memory of all ranks together, and counts on cpu only."""
+        seat = Seat(self._folder, self._backend, self._ticket(ranks, priority, megabytes))
+        with ExitStack() as held:
+            held.callback(seat.leave)
+            try:
+                devices = _wait(seat, cancel or threading.Event())
+            except OSError as error:
+                raise UsageError(
+                    f"cannot keep the device pool in {self._folder}: {error.strerror}. "
+                    f"Set {FOLDER_VARIABLE} to a writable folder on a local disk."
+                ) from None
+            port = held.enter_context(ports.reserve_ports())[0]
+            yield Lease(devices, self._placement(devices, held), port)
+
+    def _ticket(self, ranks: int, priority: float, megabytes: int | None) -> Ticket:
+        if ranks < 1:
+            raise ValueError(f"a lease needs at least one rank, not {ranks}")
+        if ranks > self.capacity and self._backend != "cpu":
+            raise UsageError(
+                f"{ranks} ranks need as many {self._backend} devices, and there are {self.capacity}. "
+                "Lower --ngpu, or name more with --devices."
+            )
+        # What exceeds the cores or the memory takes all there is, and so runs alone.
+        memory = min(ranks * RANK_MEGABYTES if megabytes is None else megabytes, self._budget)
+        count = min(ranks, self.capacity)
+        return Ticket(uuid.uuid4().hex, count, self._devices, priority, memory, self._budget)
+
+    def _placement(self, devices: Sequence[int], held: ExitStack) -> dict[str, str]:
+        visible = only_devices(self._backend, devices)
+        if self._backend != "npu":
+            return visible
+        block = held.enter_context(ports.reserve_ports(ports.HCCL))
+        return {
+            **visible,
+            "HCCL_IF_BASE_PORT": str(block[0]),  # all that an older CANN knows
+            "HCCL_HOST_SOCKET_PORT_RANGE": f"{block[0]}-{block[31]}",
+            "HCCL_NPU_SOCKET_PORT_RANGE": f"{block[32]}-{block[-1]}",
+        }
+
+
+def _wait(seat: Seat, cancel: threading.Event) -> tuple[int, ...]:
+    while not cancel.is_set():
+        if devices := seat.ask():
+            return devices
+        # A holder that was killed calls nobody, so look again now and then; a long queue shares that work.
+        again = time.monotonic() + max(0.25, 0.05 * seat.queue_length)
+        while not (seat.called(_CANCEL_SECONDS) or cancel.is_set() or time.monotonic() > again):
+            pass
+    raise Cancelled

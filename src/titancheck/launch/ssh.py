@@ -1,0 +1,78 @@
+"""One torchrun agent on each named host, reached over ssh, for machines that have no scheduler."""
+
+import os
+import shlex
+import shutil
+import sys
+import threading
+
+from titancheck.errors import UsageError
+from titancheck.launch.job import Job, Running
+from titancheck.launch.nodes import require_shared
+from titancheck.launch.supervisor import GRACE_SECONDS, GUARD, Supervised
+from titancheck.launch.torchrun import Agents, torchrun_command
+from titancheck.plan.settings import Settings
+from titancheck.plan.visibility import only_devices
+
+# ssh carries no environment. These say where the code is; what differs by node belongs in its own shell's.
+CARRIED = (
+    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"),
+    *("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ASCEND_AICPU_PATH", "ASCEND_TOOLKIT_HOME"),
+)
+# Keeps ssh's input open for as long as ssh lives. The remote guard ends the ranks when that closes.
+_HOLD_INPUT = "import subprocess as s, sys; sys.exit(s.Popen(sys.argv[1:], stdin=s.PIPE).wait())"
+
+
+def ssh_command(job: Job, node: int, settings: Settings) -> list[str]:
+    env = {name: os.environ[name] for name in CARRIED if name in os.environ}
+    if settings.devices:
+        env |= only_devices(job.target.backend, settings.devices)
+    env |= {**job.env, **job.placement}
+    agent = [
+        *("env", *(f"{name}={value}" for name, value in env.items())),
+        *(sys.executable, "-P", str(GUARD), str(GRACE_SECONDS)),
+        *torchrun_command(job, node, settings.hosts[0].rpartition("@")[2]),
+    ]
+    script = f"{require_shared(job)}; cd {shlex.quote(str(job.cwd))} && exec {shlex.join(agent)}"
+    return [
+        *(sys.executable, "-I", "-c", _HOLD_INPUT),
+        *("ssh", *settings.ssh_args, "-T", "-o", "BatchMode=yes", "--", settings.hosts[node]),
+        shlex.join(["sh", "-c", script]),
+    ]
+
+
+class _Turn(Agents):
+    """No pool knows the hosts' devices, so one job at a time has them."""
+
+    def __init__(self, agents: list[Supervised], turn: threading.Lock) -> None:
+        super().__init__(agents)
+        self._turns = [turn]
+
+    def stop(self) -> None:
+        super().stop()
+        if self._turns:
+            self._turns.pop().release()
+
+
+class SshLauncher:
+    def __init__(self, settings: Settings) -> None:
+        if len(settings.hosts) != settings.nnodes:
+            raise UsageError(
+                f"--launcher ssh needs a host for each node, but --nnodes is {settings.nnodes} and "
+                f"--hosts names {len(settings.hosts)}. Write, for example, --nnodes 2 --hosts first,second."
+            )
+        if not shutil.which("ssh"):
+            raise UsageError("--launcher ssh needs ssh on PATH. Install openssh-client.")
+        self._settings, self._turn = settings, threading.Lock()
+
+    def start(self, job: Job) -> Running:
+        commands = [ssh_command(job, node, self._settings) for node in range(job.nnodes)]
+        self._turn.acquire()
+        try:
+            return _Turn([Supervised(command, job.log) for command in commands], self._turn)
+        except BaseException:
+            self._turn.release()
+            raise
+
+    def close(self) -> None:
+        pass
