@@ -1,0 +1,125 @@
+"""Words for a failed comparison: what differs first, where it starts, and the pattern."""
+
+import statistics
+
+from titancheck.cases.matrix import DEGREES
+from titancheck.checks.parity.compare import SCALARS, Comparison, Difference
+from titancheck.checks.parity.tensors import BIAS_UPDATE, KINDS, mean_squares, tokens_by_step
+from titancheck.checks.trial import some
+from titancheck.launch.records import Records
+
+_HINTS = {
+    "clipped gradient": "the gradients agree before clipping: look at the gradient norm and the clipping",
+    "update": "the gradients agree: look at the optimizer and the learning rate",
+    BIAS_UPDATE: "gradients and updates agree: look at how each expert's tokens are counted, and summed",
+    "loss": "gradients and updates agree: look at how the loss is reduced for the log",
+    "gradient norm": "gradients and updates agree: look at how the norm is reduced",
+}
+
+
+def explain(found: Comparison, ours: Records, reference: Records) -> str:
+    step, tolerances = found.first_step, found.tolerances
+    assert step
+    failures = [one for one in found.failures if one.step == step]
+    kind = next(kind for kind in (*KINDS, *SCALARS.values()) if any(one.kind == kind for one in failures))
+    wrong = {one.name: one for one in sorted(failures, key=lambda one: one.error) if one.kind == kind}
+    if unmatched := [one for one in failures if one.mismatch]:
+        return _mismatch(unmatched)
+    total = len({one.name for one in found.differences if one.kind == kind})
+    against = f"the {'single-rank' if len(reference.ranks) == 1 else reference.layout} reference"
+    if kind in KINDS:
+        subject = f"all {total} {kind}s" if len(wrong) == total else f"{len(wrong)} of {total} {kind}s"
+    else:
+        subject = f"the reported {kind}"
+    ratio = statistics.median(one.ratio for one in wrong.values())
+    if (
+        all(max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values())
+        if ratio
+        else False
+    ):
+        direction = (
+            f" (direction agrees to {max(one.residual for one in wrong.values()):.0e})"
+            if kind in KINDS
+            else ""
+        )
+        lines = [f"{subject} {'are' if kind in KINDS else 'is'} {_number(ratio)} × {against}{direction}"]
+        lines += _meaning(ratio, kind, ours, tokens_by_step(reference)[step], tolerances.typical)
+    else:
+        largest = max(wrong.values(), key=lambda one: one.error)
+        lines = [
+            f"{subject} {'differ' if kind in KINDS else 'differs'} from {against}, "
+            f"by up to {largest.error:.1e}"
+            f"{' in ' + largest.name if largest.name else ''} (tolerance {tolerances.of(largest):.0e})"
+        ]
+    if kind in KINDS and len(wrong) < total:
+        lines.append(f"parameters: {some(list(reversed(wrong)), 5)}")
+    lines += (
+        [_HINTS[kind]]
+        if kind in _HINTS and found.gradients
+        else _origin(ours, reference, step, tolerances.typical)
+    )
+    return "\n".join(lines)
+
+
+def _mismatch(unmatched: list[Difference]) -> str:
+    first = unmatched[0]
+    names = list(
+        dict.fromkeys(
+            one.name for one in unmatched if (one.kind, one.mismatch) == (first.kind, first.mismatch)
+        )
+    )
+    if not first.name:
+        return f"the {first.kind} is {first.mismatch}"
+    text = f"{len(names)} {first.kind}s are {first.mismatch}: {some(names, 5)}"
+    if any(one.kind == "update" for one in unmatched):  # the parameter itself, and not only its gradient
+        text += "\nif a converter renames or fuses them on purpose, say so in the case's parameter_map"
+    return text
+
+
+def _number(ratio: float) -> str:
+    return (
+        f"{ratio:.0f}" if abs(ratio) >= 100 else f"{ratio:#.3g}" if abs(ratio - 1) > 0.02 else f"{ratio:.5f}"
+    )
+
+
+def _meaning(ratio: float, kind: str, ours: Records, tokens: int, tolerance: float) -> list[str]:
+    sizes = {name: ours.facts["layout"][key] for key, name in DEGREES.items()}
+    sizes |= {
+        "the number of accumulation steps": ours.facts["accumulation"],
+        "the step's token count": tokens,
+    }
+    if ours.facts["layout"]["pp"] > 1:
+        size = ours.config["parallelism.pipeline_parallel_microbatch_size"]
+        sizes["the number of microbatches"] = ours.config["training.local_batch_size"] // size
+    sizes |= {"the number of data-parallel ranks": ours.data_ranks, "the number of ranks": len(ours.ranks)}
+    for name, size in sizes.items():
+        for value, form, reading in (
+            (size, name, "summed where a mean was due"),
+            (1 / size, f"1 / {name}", "averaged twice"),
+        ):
+            if size > 1 and abs(ratio / value - 1) <= max(tolerance, 1e-4):
+                return [
+                    f"{_number(ratio)} = {form}: {kind + 's look' if kind in KINDS else 'it looks'} {reading}"
+                ]
+    return []
+
+
+def _origin(ours: Records, reference: Records, step: int, tolerance: float) -> list[str]:
+    when = ""
+    if ours.facts["layout"]["pp"] > 1 and step == 1:
+        step, when = 2, " at step 2"  # in the first, a pipeline also runs on junk, to learn shapes
+    for kind, words, order in (("output", "output", 1), ("gradient", "output's gradient", -1)):
+        found, wanted = mean_squares(ours, step, kind), mean_squares(reference, step, kind)
+        shared = [name for name in wanted if name in found and wanted[name]]
+        if not shared:
+            return []
+        for name in shared[::order]:
+            if not abs((size := (found[name] / wanted[name]) ** 0.5) - 1) <= tolerance:
+                return [
+                    f"first module to depart{when}: {name}, "
+                    f"whose {words} has {_number(size)} × the reference's size"
+                ]
+    return [
+        "the modules' outputs and their gradients agree: "
+        "look at how the parameters' gradients are formed and reduced"
+    ]

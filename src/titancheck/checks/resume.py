@@ -1,0 +1,164 @@
+"""An unbroken run against one that is stopped and resumed twice, and a load under another layout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from titancheck.checks import noise
+from titancheck.checks.data import samples
+from titancheck.checks.replicas import whole_checksums
+from titancheck.checks.trial import (
+    Check,
+    Trial,
+    Variant,
+    needs_steps,
+    plotted,
+    reference_layout,
+    some,
+    trained,
+)
+from titancheck.checks.verdict import Verdict
+from titancheck.launch.records import Records
+
+PROBES = ("batches", "state", "optimizer")
+USABLE_STEPS = range(3, 13)
+OWN_STEPS = 6
+_STATE = {"weights": "weights", "optimizer": "optimizer states"}
+_SAVING = {
+    "checkpoint.enable": True,
+    "checkpoint.load_only": False,
+    "checkpoint.load_step": -1,
+    "checkpoint.exclude_from_loading": [],
+    "checkpoint.last_save_in_hf": False,
+}
+
+
+def judge(trial: Trial) -> Verdict:
+    run = trained(trial)[0]
+    own, probes = trial.runs[run], dict.fromkeys(PROBES, True)
+    changes: dict[str, Any] = {}
+    if own.config.get("debug.seed") is None:
+        changes["debug.seed"] = 0
+    if own.config["training.steps"] not in USABLE_STEPS:
+        changes["training.steps"] = OWN_STEPS
+    if trial.plan.target.backend != "cpu" and not own.config.get("debug.deterministic"):
+        changes |= {"debug.deterministic": True, "debug.deterministic_warn_only": True}
+    notes = [f"resume ran with {key} = {value}" for key, value in changes.items()]
+    # The case's own run serves as the unbroken one, unless it began from what an earlier run left.
+    unbroken = trial.launch(Variant("unbroken", run, probes=probes, set=changes)) if changes or run else own
+    last = unbroken.config["training.steps"]
+    first = max(1, last // 3)
+    second = max(first + 1, 2 * last // 3)
+
+    def leg(label: str, stop: int | None, **more: Any) -> Records:
+        saving = _SAVING | {"checkpoint.interval": stop or last, "checkpoint.load_only": not stop}
+        return trial.launch(
+            Variant(label, run, probes=probes, set=changes | saving, stop_after=stop, dump="resume", **more)
+        )
+
+    legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
+    resumed = {step: loss for records in legs for step, loss in records.curve("loss").items()}
+    data = {"curves": {"resumed": plotted(resumed), "unbroken": plotted(unbroken.curve("loss"))}}
+    # Before any resume the two runs are the same run, so what differs there is the backend's noise.
+    exact = trial.plan.target.backend == "cpu" or not _state_difference(legs[0], unbroken, first)
+    tolerance = None if exact else _tolerance(legs[0], unbroken)
+    if not exact:
+        notes.append(
+            "two runs differ even with no resume, so after loading only the loss is compared, "
+            f"to {tolerance:.0e}"
+        )
+    step, problem = compare(unbroken, legs, tolerance)
+    other = _other_layout(trial, run, changes, second) if not problem else None
+    if other and (difference := _restored(other, legs[1], second)):
+        step, problem = second, f"loaded under another layout ({other.layout}), {difference}"
+    if problem:
+        return Verdict("resume", "failed", problem, step, tuple(notes), data)
+    detail = (
+        f"resumed after steps {first} and {second}, "
+        f"{last} steps match the unbroken run{' bit for bit' * exact}"
+    )
+    if other:
+        detail += f"; the checkpoint also loads exactly under another layout ({other.layout})"
+    else:
+        notes.append("no load under another layout was tried: name one with `reference`")
+    return Verdict("resume", "passed", detail, notes=tuple(notes), data=data)
+
+
+def compare(unbroken: Records, legs: Sequence[Records], tolerance: float | None) -> tuple[int | None, str]:
+    """The first step that differs, and how. Without a tolerance, every bit counts."""
+    for index, leg in enumerate(legs):
+        when = ("before any resume", "after the first resume", "after the second resume")[index]
+        if index:
+            saved_at = legs[index - 1].ranks[0].one("end")["step"]
+            if problem := _restored(leg, legs[index - 1], saved_at):
+                return saved_at + 1, f"{when}, {problem}"
+        for step in leg.ranks[0].by_step("step"):
+            if problem := _step_difference(leg, unbroken, step, tolerance):
+                return step, f"{when}, {problem}"
+    return None, ""
+
+
+def _restored(loaded: Records, saved: Records, step: int) -> str:
+    if (start := loaded.ranks[0].one("start")["step"]) != step:
+        return f"training restarts at step {start + 1}, not {step + 1}"
+    difference = _state_difference(loaded, saved, step)
+    return difference and f"{difference[0]} are not what was saved: {difference[1]}"
+
+
+def _state_difference(ours: Records, theirs: Records, step: int) -> Any:
+    for kind, words in _STATE.items():
+        found, wanted = whole_checksums(ours, step, kind), whole_checksums(theirs, step, kind)
+        if names := [name for name in wanted | found if found.get(name) != wanted.get(name)]:
+            return f"{len(names)} of {len(wanted)} {words}", some(names)
+    return ""
+
+
+def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: float | None) -> str:
+    for ours, theirs in zip(leg.ranks, unbroken.ranks, strict=True):
+        got, due = samples(ours).get(step), samples(theirs)
+        if got != due.get(step):
+            again = next((f": it is the batch of step {early}" for early in due if due[early] == got), "")
+            return f"rank {ours.rank} gets another batch than in the unbroken run{again}"
+        found, wanted = ours.by_step("step")[step], theirs.by_step("step")[step]
+        if found["lr"] != wanted["lr"]:
+            rate, right = next(
+                (pair for pair in zip(found["lr"], wanted["lr"], strict=False) if pair[0] != pair[1]), (0, 0)
+            )
+            return f"the learning rate is {rate:.6g}, and {right:.6g} in the unbroken run"
+        if abs(found["local_loss"] - wanted["local_loss"]) > (tolerance or 0) * abs(wanted["local_loss"]):
+            return (
+                f"rank {ours.rank}'s loss is {found['local_loss']!r}, "
+                f"and {wanted['local_loss']!r} in the unbroken run"
+            )
+    difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
+    return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
+
+
+def _tolerance(first_leg: Records, unbroken: Records) -> float:
+    precision, wanted = noise.precision_of(unbroken), unbroken.curve("grad_norm")
+    seen = max(
+        abs(norm / wanted[step] - 1) if wanted[step] else 0
+        for step, norm in first_leg.curve("grad_norm").items()
+    )
+    return min(precision.margin * max(seen, precision.epsilon), precision.ceiling)
+
+
+def _other_layout(trial: Trial, run: int, changes: dict[str, Any], step: int) -> Records | None:
+    ranks, layout = reference_layout(trial, run)
+    own = trial.runs[run]
+    if ranks == 1 and (len(own.ranks) == 1 or own.facts["optimizer_sharded_only"]):
+        ranks = 2
+    if ranks > trial.settings.ngpu or (not layout and own.layout == f"dp_shard={ranks}"):
+        return None
+    loading = {
+        "checkpoint.load_only": True,
+        "checkpoint.exclude_from_loading": ["dataloader"],  # its state is tied to the data-parallel degree
+        "training.global_batch_size": -1,
+    }
+    probes = dict.fromkeys(PROBES, True)
+    settings = changes | _SAVING | loading
+    return trial.launch(
+        Variant("other layout", run, ranks, probes, ["parallelism"], settings, layout, step, "resume")
+    )
+
+
+CHECK = Check("resume", judge, PROBES, needs_steps)
