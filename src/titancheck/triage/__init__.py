@@ -1,0 +1,1 @@
+"""Reads logs and says why a run failed."""

@@ -1,0 +1,91 @@
+"""Chooses the root cause among the findings of a log."""
+
+from titancheck.triage.findings import UNRECOGNISED, Finding
+from titancheck.triage.lines import Level, rank_named_in
+from titancheck.triage.signatures import Role
+from titancheck.triage.timeline import Timeline
+
+MISSING_CHECKPOINT = ("checkpoint-missing", "checkpoint-file-missing")
+_LAST_WORDS = 8  # a doubtful error this close to the end of a log is what ended it
+_OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
+
+
+def root_cause(timeline: Timeline) -> Finding | None:
+    """None if the run did not fail."""
+    findings = sorted(timeline.sealed + timeline.pending, key=lambda finding: finding.line.number)
+    if not timeline.sealed and not any(_proves_failure(finding, timeline) for finding in findings):
+        return None
+    best = _best(findings)
+    if best.signature.name in MISSING_CHECKPOINT:
+        earlier = [finding for finding in timeline.sealed if finding.launch < best.launch]
+        if any(finding.role in (Role.EXIT, Role.KILL) for finding in earlier):
+            best = _best(earlier)
+    if best.role is Role.EXIT and timeline.outlived:
+        return timeline.outlived  # buffered output can put a process's last steps after its traceback
+    return best
+
+
+def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
+    """Whether a log in which no launcher reports a failure shows one all the same."""
+    if finding.role is Role.SYMPTOM:
+        return True
+    if timeline.completed:  # processes complain as they shut down
+        raised = finding.reached_top or (finding.role is Role.CAUSE and finding.firm and bool(finding.frames))
+        return raised and finding.role is not Role.ECHO
+    if finding.firm and not finding.survived:
+        return True
+    to_end = timeline.last_line - finding.line.number
+    if finding.frames:
+        return to_end < 5 * _LAST_WORDS
+    return finding.line.level in (Level.PLAIN, Level.ERROR) and to_end < _LAST_WORDS
+
+
+def _best(findings: list[Finding]) -> Finding:
+    best = min(findings, key=lambda finding: (_standing(finding), finding.line.number))
+    if best.role is Role.GENERIC or best.signature is UNRECOGNISED:
+        explanations = [each for each in findings if _explains(each, best)]
+        return min(explanations, key=lambda finding: finding.role is not Role.CAUSE, default=best)
+    if best.role is Role.ECHO:
+        spoke = {finding.line.rank for finding in findings if finding.role is Role.ECHO}
+        first = next((finding for finding in findings if finding.signature.name == "rank-died"), None)
+        if first and best.signature.weak and rank_named_in(first.line.text) not in spoke:
+            return first  # the peer that the others lost
+    return best
+
+
+def _explains(finding: Finding, vague: Finding) -> bool:
+    if finding.role is Role.CLUE:
+        return vague.role is Role.GENERIC and finding.signature.kind in (
+            vague.signature.kind,
+            "out_of_memory",
+        )
+    near = abs(finding.line.number - vague.line.number) < _LAST_WORDS
+    return (
+        finding.role is Role.CAUSE and not finding.survived and (finding.firm or near or not finding.frames)
+    )
+
+
+def _standing(finding: Finding) -> int:
+    """Lower is more likely the root cause."""
+    role, signature, live = finding.role, finding.signature, not finding.survived
+    own_error = role in _OWN_ERRORS and (
+        signature is not UNRECOGNISED or finding.firm or bool(finding.frames)
+    )
+    echo = role is Role.ECHO and signature.kind != "unknown"
+    ladder = (
+        live and finding.firm and (own_error or role is Role.CLUE),
+        live and role is Role.CAUSE and not finding.frames,
+        role is Role.KILL,
+        role in (Role.SYMPTOM, Role.CLUE),
+        live and own_error,
+        echo and finding.firm and not signature.weak,
+        echo and finding.firm,
+        own_error,
+        live and echo and not signature.weak,
+        live and echo,
+        live and role is Role.FALLBACK,
+        live and role is Role.ECHO,
+        role is Role.EXIT,
+        True,
+    )
+    return ladder.index(True)

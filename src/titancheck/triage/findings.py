@@ -1,0 +1,111 @@
+"""What one traceback, or one line on its own, says about a failure."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from titancheck.triage.lines import Level, Line, is_exception
+from titancheck.triage.signatures import Role, Signature, Signatures
+from titancheck.triage.tracebacks import Raised, Traceback
+
+UNRECOGNISED = Signature(
+    name="unrecognised",
+    pattern="",
+    role=Role.FALLBACK,
+    advice="No signature knows this error. Read the log from this line, and add a signature for it.",
+)
+SHRUGGED_OFF = re.compile(
+    r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing)\b"
+    r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
+)
+_CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")
+_BEST_LINK = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.GENERIC, Role.FALLBACK, Role.KILL, Role.ECHO)
+
+
+@dataclass(eq=False)
+class Finding:
+    line: Line
+    signature: Signature
+    frames: tuple[str, ...] = ()
+    firm: bool = True  # it reads as an error, not as a remark
+    survived: bool = False  # its process carried on logging
+    reached_top: bool = False
+    launch: int = 0  # how many launches came before it
+    later: Counter[tuple[str, str]] = field(default_factory=Counter)  # signs of life, by kind and source
+
+    @property
+    def role(self) -> Role:
+        return self.signature.role
+
+
+def from_line(line: Line, signature: Signature | None) -> Finding | None:
+    """A line outside any traceback."""
+    role = signature.role if signature else None
+    if signature and role is Role.SYMPTOM:
+        return Finding(line, signature)
+    if signature and (role is Role.CLUE or (role is Role.CAUSE and "NCCL WARN" in line.text)):
+        # NCCL has no level above WARN, so that is how it reports what stops it.
+        return Finding(line, replace(signature, role=Role.CLUE), firm=False)
+    if SHRUGGED_OFF.search(line.text) or (
+        line.level in (Level.INFO, Level.WARNING) and role is not Role.ECHO
+    ):
+        return None
+    if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
+        return Finding(line, signature, firm=line.level is Level.ERROR)
+    if line.level is Level.ERROR and role is not Role.NOISE:
+        return Finding(line, UNRECOGNISED, firm=False)
+    return None
+
+
+def from_traceback(traceback: Traceback, signatures: Signatures) -> Finding | None:
+    """The most telling exception of a chain; of equals, the one that set off the others."""
+    links = traceback.links
+    if traceback.handled:
+        return None
+    findings = [_from_exception(link, signatures) for link in links]
+    if findings[-1].role is Role.NOISE:
+        return None
+    caught_on_purpose = {
+        index
+        for index, link in enumerate(links[1:])
+        if link.while_handling
+        and _CONTROL_FLOW.match(links[index].head.text)
+        and findings[index + 1].role in (Role.CAUSE, Role.FALLBACK)
+    }
+    best = min(
+        (finding for index, finding in enumerate(findings) if index not in caught_on_purpose),
+        key=lambda finding: _BEST_LINK.index(finding.role) if finding.role in _BEST_LINK else len(_BEST_LINK),
+    )
+    if top := traceback.top:
+        best.reached_top = True
+        if tuple(top.frames) != best.frames:
+            best.frames = (*top.frames, *best.frames)
+    best.firm = best.reached_top or not traceback.after_warning
+    return best
+
+
+def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
+    frames = tuple(raised.frames)
+    line, signature = raised.head, signatures.match(raised.head.text, frames) or UNRECOGNISED
+    if signature.role in (Role.DETAIL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH):
+        signature = UNRECOGNISED
+    if signature.role is Role.CLUE:
+        signature = replace(signature, role=Role.CAUSE)  # raised, it needs no other proof
+    if signature.role in (Role.CAUSE, Role.SYMPTOM, Role.NOISE, Role.EXIT):
+        return Finding(line, signature, frames)
+    matches = [(each, found) for each in raised.message if (found := signatures.match(each.text, frames))]
+    vague = signature.role in (Role.GENERIC, Role.ECHO)
+    for role in (Role.CAUSE, Role.CLUE, Role.ECHO) if vague else (Role.CAUSE,):
+        if told := [match for match in matches if match[1].role is role]:
+            if role is Role.ECHO:  # the catalogue lists the more telling echoes first
+                told += [(line, signature)] if signature.role is role else []
+                told.sort(key=lambda match: signatures.all.index(match[1]))
+            return Finding(*told[0], frames)
+    details = [each for each, found in matches if found.role is Role.DETAIL or is_exception(each.text)]
+    details += [after for each, after in pairwise(raised.message) if each.text == "Last error:"]
+    if vague and details:
+        line = details[0]
+    elif line.text.endswith(("raised:", "Error:", "Exception:")) and raised.message:
+        line = raised.message[0]
+    return Finding(line, signature, frames)

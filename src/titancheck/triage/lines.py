@@ -1,0 +1,94 @@
+"""One line of a log, apart from what runners, launchers and loggers put in front of it."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Level(Enum):
+    PLAIN = auto()
+    INFO = auto()
+    WARNING = auto()
+    ERROR = auto()
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    source: str  # tells apart the processes whose lines are interleaved
+    rank: int | None
+    level: Level
+    stamped: bool  # a logger's header was removed; such loggers repeat it on each line of a traceback
+
+
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_CARRIER = re.compile(
+    rf"""
+      (?:[^\t]{{1,100}}\t[^\t]{{1,100}}\t)?\ufeff?\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)
+        (?:[ ](?:std(?:out|err)[ ][FP]|\d\d[OE]\+?))?(?:[ ]|$)              # GitHub, GitLab, Kubernetes
+    | \[(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_TIME}Z?\][ ] | {_TIME}[ ]         # Jenkins and other clocks
+    | [ ]*\[(?:rank|default|trainer)[ ]?(?P<rank>\d{{1,7}})\]:              # torchrun, torch
+    | \[\d+,(?P<mpi>\d{{1,7}})\]<std(?:out|err)>:                           # mpirun
+    | [^\[]{{0,200}}\[\d+:\d\d[^\]]{{0,60}}(?:/s|/it)\b[^\]]{{0,120}}\](?=\S)  # an unended progress bar
+    | (?P<source>
+          [ ]{{0,4}}\d{{1,5}}:(?:[ ]|$)                                     # srun --label
+        | \([^()]{{0,80}}\bpid=\d+[^()]{{0,40}}\)[ ]?                       # Ray, vLLM
+        | \[pod/[^\]]+\][ ] | [a-z][\w.-]*[-_]\d+[ ]+\|[ ]                  # kubectl, compose
+        | (?:[a-z][a-z\d-]*\d|\d+\.\d+\.\d+\.\d+):(?:[ ]|$)                 # pdsh
+      )
+    """,
+    re.VERBOSE,
+)
+_STAMP = re.compile(
+    rf"""[ ]?(?:
+      (?P<word>DEBUG|INFO|WARNING|ERROR|CRITICAL)[ ]\d\d-\d\d[ ]{_TIME}[ ]\[?[\w./]+:\d+\]   # vLLM
+    | \[?(?P<letter>[VIWEF])(?:\d{{3,4}}[ ]{_TIME})?[ ]+(?:\d+[ ])?\S+:\d+\]                # glog
+        (?:[ ]\[\d+/[\d_]+\])?                                                              # dynamo
+    )[ ]?""",
+    re.VERBOSE,
+)
+_LEVEL = re.compile(
+    r"(?<![\w=/.])(?:DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|CRITICAL|FATAL)(?![\w=])"
+    r"|\b(?:\w*Warning|warning|[Ee]rror|[Ff]atal)(?=[:\]])|\[(?:info|debug)\]|警告|错误|信息"
+)
+_RANK_IN_TEXT = re.compile(r"(?i)(?:\b|_)rank(?:id)?[ :=]{0,8}(\d{1,7})\b|\bWorker_TP(\d{1,7})\b")
+_EXCEPTION = re.compile(
+    r"(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
+    r"(?:\([\w.]+\))?(?::(?: |$)|$)"
+)
+_LEVELS = {"W": Level.WARNING, "警": Level.WARNING} | dict.fromkeys("ECF错", Level.ERROR)
+
+
+def parse_line(number: int, text: str) -> Line:
+    source, rank = "", None
+    while carrier := _CARRIER.match(text):
+        text = text[carrier.end() :]
+        if digits := carrier["rank"] or carrier["mpi"]:
+            rank = int(digits)  # the last prefix is torch's own, and global; torchrun's is local
+        source += (carrier["source"] or "").strip()
+    if rank is None and source:
+        rank = int(source[:-1]) if source[:-1].isdecimal() else rank_named_in(source)
+    elif rank is not None:
+        source += f"rank{rank}"
+    if stamp := _STAMP.match(text):
+        level = _LEVELS.get((stamp["word"] or stamp["letter"])[0], Level.INFO)
+        return Line(number, text[stamp.end() :].rstrip(), source, rank, level, True)
+    return Line(number, text.rstrip(), source, rank, _level_of(text), False)
+
+
+def _level_of(text: str) -> Level:
+    if text.lstrip().startswith("what():"):
+        return Level.ERROR
+    word = _LEVEL.search(text, 0, 250)
+    if not word or is_exception(text.lstrip()):
+        return Level.PLAIN
+    return Level.WARNING if word[0].endswith("Warning") else _LEVELS.get(word[0][0].upper(), Level.INFO)
+
+
+def is_exception(text: str) -> bool:
+    return _EXCEPTION.match(text) is not None
+
+
+def rank_named_in(text: str) -> int | None:
+    found = _RANK_IN_TEXT.search(text)
+    return int(found[1] or found[2]) if found else None

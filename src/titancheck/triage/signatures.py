@@ -1,0 +1,191 @@
+"""Signatures: what a line of a log means. They are TOML data, matched all at once by RE2."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import re2
+
+from titancheck.errors import UsageError, did_you_mean
+from titancheck.files import read_toml
+from titancheck.triage.diagnosis import CLASSES
+
+CATALOGUE = Path(__file__).with_name("catalogue")
+FORMAT = 1
+
+
+class Role(StrEnum):
+    """What a match says. Where several built-in signatures match a line, the earlier role wins."""
+
+    NOISE = "noise"  # harmless, however it sounds
+    CAUSE = "cause"
+    SYMPTOM = "symptom"  # a failure at any log level, even in a run that completes
+    CLUE = "clue"  # at any log level, explains a failure that something else proves
+    KILL = "kill"  # a process died of a signal that no launcher sent
+    ECHO = "echo"  # what a process says when another one has failed
+    GENERIC = "generic"  # a true error, whose reason is usually on another line
+    EXIT = "exit"  # the run failed; no more
+    DETAIL = "detail"  # the line of a generic error's message that is worth showing
+    FALLBACK = "fallback"  # classes an exception that nothing else knows
+    RESTART = "restart"
+    SUCCESS = "success"
+    PROGRESS = "progress"
+    LAUNCH = "launch"
+
+
+_NEED_ADVICE = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.KILL, Role.ECHO, Role.GENERIC, Role.FALLBACK)
+_ALARMING = {*_NEED_ADVICE, Role.EXIT, Role.RESTART, Role.SUCCESS} - {Role.FALLBACK}
+_ANY_ERROR = (r"Traceback \(most", r"(?-i:Error|Exception)(:|\r?\n)", r"\b(?-i:ERROR|FATAL|CRITICAL)\b")
+_ANCHOR = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|[$^]")
+_KEYS = {
+    "name": str,
+    "class": str,
+    "role": str,
+    "pattern": list,
+    "stack": str,
+    "raised_in": str,
+    "advice": str,
+    "transient": bool,
+    "weak": bool,
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    pattern: str
+    kind: str = "unknown"
+    role: Role = Role.CAUSE
+    advice: str = ""
+    transient: bool = False
+    weak: bool = False  # an echo that says less than other echoes do
+    stack: str = ""  # must match some frame of the traceback, written "path:line in function"
+    raised_in: str = ""  # must match the innermost frame
+
+    def fits(self, frames: Sequence[str]) -> bool:
+        if self.raised_in and not (frames and _compile(self.raised_in).search(frames[-1].encode())):
+            return False
+        return not self.stack or bool(_compile(self.stack).search("\n".join(frames).encode()))
+
+
+class Signatures:
+    """An ordered set of signatures: of those that match a line, the first counts."""
+
+    def __init__(self, signatures: Iterable[Signature]) -> None:
+        self.all = tuple(signatures)
+        self._lines = _pattern_set(signature.pattern for signature in self.all)
+
+    def match(self, text: str, frames: Sequence[str] = ()) -> Signature | None:
+        found = (self.all[index] for index in sorted(self._lines.Match(text.encode()) or ()))
+        return next((signature for signature in found if signature.fits(frames)), None)
+
+    def alarms(self, raw: bytes) -> list[int]:
+        """A number for each kind of thing in these raw lines that may bear on a diagnosis."""
+        return self._alarm.Match(raw) or []
+
+    @functools.cached_property
+    def _alarm(self) -> Any:
+        # Raw lines still have their prefixes, so anchors would miss.
+        patterns = [_ANCHOR.sub(r"\1", each.pattern) for each in self.all if each.role in _ALARMING]
+        return _pattern_set([*_ANY_ERROR, *patterns])
+
+
+def load_signatures(extra_paths: Iterable[Path] = ()) -> Signatures:
+    """The built-in signatures, after a project's own. One of those replaces a built-in of the same name."""
+    own = [signature for path in extra_paths for signature in _read(Path(path), check_patterns=True)]
+    return _with_built_in(tuple(own))
+
+
+@functools.lru_cache(maxsize=4)
+def _with_built_in(own: tuple[Signature, ...]) -> Signatures:
+    replaced = {signature.name for signature in own}
+    built_in = [each for path in sorted(CATALOGUE.glob("*.toml")) for each in _read(path)]
+    built_in.sort(key=lambda signature: list(Role).index(signature.role))
+    return Signatures([*own, *(each for each in built_in if each.name not in replaced)])
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # bytes as they are: a log need not be valid UTF-8
+    options.case_sensitive = False
+    options.log_errors = False
+    options.max_mem = 32 << 20
+    return options
+
+
+@functools.cache
+def _compile(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+def _pattern_set(patterns: Iterable[str]) -> Any:
+    matcher = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        matcher.Add(pattern.encode())
+    matcher.Compile()
+    return matcher
+
+
+def _read(path: Path, check_patterns: bool = False) -> list[Signature]:
+    document = read_toml(path)
+    if document.pop("format", FORMAT) != FORMAT:
+        raise UsageError(f"{path}: this titancheck reads signatures of format {FORMAT}. Upgrade it.")
+    tables = document.pop("signature", None)
+    if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path}: expected [[signature]] tables and nothing else. See docs/triage.md.")
+    signatures = []
+    for number, table in enumerate(tables, 1):
+        try:
+            signatures.append(_parse(table))
+            if check_patterns:
+                _check_patterns(signatures[-1])
+        except ValueError as problem:
+            raise UsageError(f"{path}: signature {table.get('name', number)}: {problem}") from None
+    return signatures
+
+
+def _parse(table: dict[str, Any]) -> Signature:
+    if isinstance(table.get("pattern"), str):
+        table = {**table, "pattern": [table["pattern"]]}
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise ValueError(f"unknown key '{key}'. {did_you_mean(key, _KEYS)}")
+        mixed = isinstance(value, list) and not all(isinstance(each, str) for each in value)
+        if mixed or not isinstance(value, _KEYS[key]):
+            wanted = {str: "a string", list: "a string or a list of strings", bool: "true or false"}
+            raise ValueError(f"'{key}' must be {wanted[_KEYS[key]]}.")
+    role, kind = table.get("role", Role.CAUSE), table.get("class", "unknown")
+    for key, value, valid in (("role", role, list(Role)), ("class", kind, set(CLASSES) - {"none"})):
+        if value not in valid:
+            raise ValueError(f"unknown {key} '{value}'. {did_you_mean(value, valid)}")
+    for key in ("name", "pattern", *(("class", "advice") if role in _NEED_ADVICE else ())):
+        if not table.get(key):
+            raise ValueError(f"'{key}' is missing. Add it.")
+    if table.get("transient") and kind in ("numerics", "code"):
+        raise ValueError(f"a retry would hide a failure of class {kind}. Remove 'transient'.")
+    return Signature(
+        name=table["name"],
+        pattern="|".join(f"(?:{pattern})" for pattern in table["pattern"]),
+        kind=kind,
+        role=Role(role),
+        advice=table.get("advice", ""),
+        transient=table.get("transient", False),
+        weak=table.get("weak", False),
+        stack=table.get("stack", ""),
+        raised_in=table.get("raised_in", ""),
+    )
+
+
+def _check_patterns(signature: Signature) -> None:
+    try:
+        for pattern in (signature.pattern, signature.stack, signature.raised_in):
+            _compile(pattern)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"bad pattern: {reason}. Use RE2 syntax, which has no look-around.") from None
+    if _compile(signature.pattern).search(b""):
+        raise ValueError("the pattern matches an empty line. Make it more specific.")

@@ -1,0 +1,137 @@
+"""Follows a log from start to end, and keeps the findings that the run did not get over."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from titancheck.triage.findings import SHRUGGED_OFF, Finding, from_line, from_traceback
+from titancheck.triage.lines import Level, Line, parse_line
+from titancheck.triage.signatures import Role, Signature, Signatures
+from titancheck.triage.tracebacks import Traceback, TracebackReader
+
+_MOST_ALIKE = 6  # findings kept of one signature: with thousands of ranks, the first few say it all
+_MOST_SOURCES = 2048
+_SIGNS_OF_LIFE = 2  # one line may have been in flight when the failure came
+_MARKERS = (Role.EXIT, Role.KILL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH)
+
+
+class Timeline:
+    def __init__(self, signatures: Signatures) -> None:
+        self.sealed: list[Finding] = []  # followed by a failed exit, so later success does not undo them
+        self.pending: list[Finding] = []
+        self.outlived: Finding | None = None  # the last uncaught exception that progress seemed to follow
+        self.completed = False  # the last word on the run was success
+        self.last_line = 0
+        self._signatures = signatures
+        self._readers: dict[str, TracebackReader] = {}
+        self._reading: set[str] = set()
+        self._kept: Counter[tuple[str, bool]] = Counter()
+        self._launches = 0
+        self._session = 0  # the line at which pytest started
+
+    def read(self, lines: Iterable[tuple[int, str]]) -> "Timeline":
+        for number, text in lines:
+            self._feed(parse_line(number, text))
+        self._close_tracebacks()
+        self._drop_readers()
+        return self
+
+    def _feed(self, line: Line) -> None:
+        if line.text:
+            self.last_line = line.number
+        signature = self._signatures.match(line.text.strip())
+        role = signature.role if signature else None
+        if line.source not in self._readers:
+            if len(self._readers) >= _MOST_SOURCES:
+                self._drop_readers()
+            self._readers[line.source] = TracebackReader()
+        taken, ended = self._readers[line.source].feed(line, ends_message=role in _MARKERS)
+        self._add_traceback(ended)
+        if taken:
+            self._reading.add(line.source)
+            if role in (Role.EXIT, Role.KILL):  # what follows a launcher's exception is not its message
+                self._close_tracebacks()
+        elif signature and role in _MARKERS:
+            self._mark(line, signature)
+        elif finding := from_line(line, signature):
+            self._add(finding)
+        elif line.level in (Level.INFO, Level.WARNING):
+            self._note_logging(line)
+
+    def _mark(self, line: Line, signature: Signature) -> None:
+        if signature.role is Role.PROGRESS:
+            self._note_progress(line)
+            return
+        self._close_tracebacks()
+        if signature.role is Role.LAUNCH:
+            self._launches += 1
+            self.completed = False
+            self._session = line.number if signature.name == "test-session" else self._session
+            for finding in self.pending:
+                finding.survived |= not finding.reached_top
+        elif signature.role is Role.SUCCESS:
+            if signature.name == "tests-passed" and self._session:  # the tests expected whatever failed
+                self.pending += [each for each in self.sealed if each.line.number > self._session]
+                self.sealed = [each for each in self.sealed if each.line.number <= self._session]
+            self._forgive([finding for finding in self.pending if finding.role is not Role.SYMPTOM])
+            self.completed = True
+        elif signature.role is Role.RESTART:
+            self.pending, self.sealed = self.sealed + self.pending, []
+        else:
+            self._add(Finding(line, signature))
+
+    def _note_progress(self, line: Line) -> None:
+        self.completed = False
+        for finding in self.pending:
+            finding.later["steps", line.source] += 1
+        self._forgive([each for each in self.pending if each.later["steps", line.source] >= _SIGNS_OF_LIFE])
+
+    def _note_logging(self, line: Line) -> None:
+        for finding in self.pending:
+            if finding.line.source != line.source:
+                continue
+            if finding.frames and line.number - finding.line.number <= 2 and SHRUGGED_OFF.search(line.text):
+                finding.survived = True
+            # Without a rank, the line may be another process's. Only imports are often caught at the top.
+            elif line.level is Level.INFO and (not finding.reached_top or _is_import_on_a_rank(finding)):
+                finding.later["lines", line.source] += 1
+                finding.survived |= finding.later["lines", line.source] > _SIGNS_OF_LIFE
+
+    def _forgive(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self.pending.remove(finding)
+            if finding.reached_top and finding.role not in (Role.EXIT, Role.ECHO):
+                self.outlived = finding
+        if findings:
+            self._kept = Counter(map(_likeness, self.sealed + self.pending))
+
+    def _close_tracebacks(self) -> None:
+        ended = [traceback for source in self._reading if (traceback := self._readers[source].finish())]
+        self._reading.clear()
+        for traceback in sorted(ended, key=lambda each: each.links[0].head.number):
+            self._add_traceback(traceback)
+
+    def _drop_readers(self) -> None:
+        for reader in self._readers.values():
+            self._add_traceback(reader.close())
+        self._readers.clear()
+        self._reading.clear()
+
+    def _add_traceback(self, traceback: Traceback | None) -> None:
+        if traceback and (finding := from_traceback(traceback, self._signatures)):
+            self._add(finding)
+
+    def _add(self, finding: Finding) -> None:
+        finding.launch = self._launches
+        if self._kept[_likeness(finding)] < _MOST_ALIKE:
+            self._kept[_likeness(finding)] += 1
+            self.pending.append(finding)
+        if finding.role in (Role.EXIT, Role.KILL):
+            self.sealed, self.pending = self.sealed + self.pending, []
+
+
+def _likeness(finding: Finding) -> tuple[str, bool]:
+    return finding.signature.name, finding.reached_top
+
+
+def _is_import_on_a_rank(finding: Finding) -> bool:
+    return finding.line.rank is not None and finding.signature.kind == "dependency"
