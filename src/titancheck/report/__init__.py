@@ -1,0 +1,1 @@
+"""results.json, and every view rendered from it."""
