@@ -1,0 +1,1 @@
+"""The fine-tuning gate: prepare, train, export, serve, evaluate, gate."""
