@@ -1,0 +1,5 @@
+import sys
+
+from titancheck.cli import main
+
+sys.exit(main())

@@ -1,0 +1,25 @@
+"""titancheck list: the cases of a cases file."""
+
+import argparse
+
+from titancheck.cases.loading import find_cases_file, load_suite
+from titancheck.errors import ExitCode
+from titancheck.plan.settings import add_flags, load_settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ["cases"])
+
+
+def main(args: argparse.Namespace) -> int:
+    cases = load_suite(find_cases_file(load_settings(vars(args)).cases)).cases
+    rows = [("name", "ranks", "stack", "checks", "description")]
+    for case in cases:
+        description = f"{case.test_descr}{' (disabled)' if case.disabled else ''}"
+        rows.append(
+            (case.test_name, str(case.ngpu), case.stack or "default", ",".join(case.checks), description)
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ExitCode.PASSED if cases else ExitCode.NOTHING_SELECTED

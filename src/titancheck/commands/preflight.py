@@ -1,0 +1,119 @@
+"""titancheck preflight: every check that needs no training, on demand."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from titancheck.cases.arguments import Override, parse_overrides
+from titancheck.errors import ExitCode, UsageError
+from titancheck.files import read_toml
+from titancheck.plan.assets import asset_overrides
+from titancheck.plan.backend import find_target
+from titancheck.plan.config import default_config_path, merge
+from titancheck.plan.interpreter import ask, find_stack
+from titancheck.plan.preflight import Problem, check_config, check_environment
+from titancheck.plan.rules import rule_table, stack_rules
+from titancheck.plan.scenario_file import read_scenarios
+from titancheck.plan.scenarios import check_scenario, probe_scenario
+from titancheck.plan.settings import Settings, add_flags, load_settings
+
+SETTINGS = (
+    "config_path",
+    "ngpu",
+    "backend",
+    "devices",
+    "stack",
+    "python",
+    "scenarios",
+    "no_cache",
+    "cache_dir",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, SETTINGS)
+    parser.add_argument("--scenario", metavar="NAME", help="check a launch against this scenario")
+    parser.add_argument("--model", metavar="X", help="the scenario's model")
+    parser.add_argument("--static", action="store_true", help="probe no device")
+    parser.add_argument("--json", action="store_true", help='print {"ok", "problems", "roles"}')
+    parser.add_argument("--rules", action="store_true", help="print the rules: the stacks', or --scenarios'")
+    parser.epilog = "After -- come trainer overrides or, with --scenario, that scenario's options."
+    parser.set_defaults(overrides=[])
+
+
+def main(args: argparse.Namespace) -> int:
+    problems: list[Problem] = []
+    passed: list[str] = []
+    roles: dict[str, list[int]] = {}
+    try:
+        settings = load_settings(vars(args))
+        if args.rules:
+            own = settings.scenarios if args.scenarios else None
+            print(rule_table(read_scenarios(own).rules if own else stack_rules()))
+            return ExitCode.PASSED
+        overrides = parse_overrides(args.overrides)
+        if args.scenario is not None:
+            placement, problems = check_scenario(settings, args.scenario, overrides, args.model)
+            roles = {role: list(ids) for role, ids in placement.roles.items()}
+            if not problems and not args.static:
+                problems += probe_scenario(settings, placement)
+            passed.append(f"scenario {args.scenario}: {placement.model} on {placement.backend}")
+            passed += [f"  {role}: {','.join(map(str, ids))}" for role, ids in roles.items()]
+            if args.config_path and placement.devices:
+                settings = replace(settings, backend=placement.backend, ngpu=len(placement.devices))
+                passed.append(_check_training(settings, (), problems, static=True))
+        elif args.scenarios or args.model:
+            known = ", ".join(read_scenarios(settings.scenarios).scenarios) if settings.scenarios else ""
+            raise UsageError(f"name the scenario to check with --scenario{known and ': '}{known}.")
+        else:
+            passed.append(_check_training(settings, overrides, problems, static=args.static))
+    except UsageError as error:
+        problems.append(Problem("environment", "", str(error)))
+    lines = list(dict.fromkeys(map(str, problems)))
+    if args.json:
+        print(json.dumps({"ok": not lines, "problems": lines, "roles": roles}))
+    elif lines:
+        print("\n".join(f"error: {line}" for line in lines), file=sys.stderr)
+    else:
+        print("ok: " + "\n".join([*passed, *(["no device was probed (--static)"] if args.static else [])]))
+    return ExitCode.USAGE_ERROR if lines else ExitCode.PASSED
+
+
+def _check_training(
+    settings: Settings, overrides: Sequence[Override], problems: list[Problem], *, static: bool
+) -> str:
+    """Adds to `problems`, and says what was checked."""
+    path = default_config_path(settings)
+    table = read_toml(path)
+    try:
+        target = find_target(settings, static=static)
+    except UsageError as error:  # the config's problems are still worth knowing
+        problems.append(Problem("environment", "", str(error)))
+        target, static = find_target(settings, static=True), True
+    stack = find_stack(target, settings.stack)
+    problems += check_environment(target, [stack], None if static else Path.cwd())
+    if not static and 0 < len(target.devices) < settings.ngpu:
+        remark = f"--ngpu is {settings.ngpu}, and this machine has {len(target.devices)} devices to use."
+        problems.append(
+            Problem("environment", "", f"{remark} Lower it, or pass --static to plan for another.")
+        )
+    problems += check_config(
+        target,
+        stack,
+        path,
+        (*overrides, *asset_overrides(merge(table, overrides), settings.cache_root)),
+        settings.ngpu,
+        ask=partial(ask, target, stack),
+        cache_dir=None if settings.no_cache else settings.cache_root,
+        origin="command line",
+        cwd=Path.cwd(),
+        first_run=True,
+    )
+    return (
+        f"{path} suits {stack.name} {stack.version} on {settings.ngpu} ranks\n"
+        f"backend {target.backend}: {target.backend_reason}"
+    )

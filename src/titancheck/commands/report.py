@@ -1,0 +1,142 @@
+"""titancheck report: merge results, decide the gate, and publish it."""
+
+import argparse
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from titancheck.errors import ExitCode, UsageError
+from titancheck.plan.settings import add_flags, load_settings
+from titancheck.report import comment, gate, markdown, store
+from titancheck.report.annotations import annotations
+from titancheck.report.clean import clean
+from titancheck.report.index import write_index
+from titancheck.report.merge import holds_results, merge, read_suite
+from titancheck.report.model import Results
+from titancheck.report.terminal import shown, summary_lines
+from titancheck.report.write import claim, write_reports, write_views, writing_to
+
+_GATE_OPTIONS = (
+    "out",
+    "require",
+    "fail_on_flaky",
+    "title",
+    "attempt",
+    "job_summary",
+    "annotations",
+    "comment",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "folders",
+        nargs="*",
+        type=Path,
+        metavar="DIR",
+        help="output folders of runs, or the folder above them",
+    )
+    add("--out", type=Path, metavar="DIR", help="where the merged reports go")
+    add_flags(parser, ["require", "fail_on_flaky"])
+    add("--title", help="the name in the reports; each title has its own comment (default: the folder's)")
+    add("--attempt", type=int, metavar="N", help="the number in the summary (default: GitHub's, else 1)")
+    add("--job-summary", action="store_true", help="append the summary to $GITHUB_STEP_SUMMARY")
+    add("--annotations", action="store_true", help="print failures as GitHub Actions annotations")
+    add("--comment", action="store_true", help="add or update a comment on the pull or merge request")
+    add("--index", type=Path, metavar="DIR", help="only write DIR/README.md, which lists the suites in DIR")
+    add(
+        "--not-run",
+        action="append",
+        default=[],
+        metavar="'SUITE: REASON'",
+        help="for --index; may be repeated",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.index:
+        return _index(args)
+    if args.not_run or not args.folders:
+        raise UsageError("name the output folders of runs, or --index DIR, which alone takes --not-run.")
+    if args.attempt is not None and args.attempt < 1:
+        raise UsageError(f"--attempt is {args.attempt}. It must be 1 or more.")
+    if args.job_summary and not os.environ.get("GITHUB_STEP_SUMMARY"):
+        raise UsageError("--job-summary needs GITHUB_STEP_SUMMARY. Outside GitHub Actions, read summary.md.")
+    thread = comment.find_thread(os.environ) if args.comment else None
+    parts = {source: read_suite(source) for source in _sources(args.folders, args.out)}
+    first, *others = parts
+    whole_run = not others and not parts[first].shard and (first / store.FILE_NAME).exists()
+    in_place = whole_run and (args.out or first).resolve() == first
+    if not in_place and args.out and args.out.resolve() in parts:
+        raise UsageError(f"--out {args.out} holds results to be merged. Choose a folder of its own.")
+    folder = args.out or (first if in_place else Path.cwd())
+    results = _judged(merge(parts, folder), args)
+
+    if args.out and not in_place:
+        claim(folder)
+        write_reports(results, folder, html=True, attempt=args.attempt)
+    elif in_place:
+        write_views(results, folder, html=True, attempt=args.attempt)
+    else:
+        print("No reports are written: --out DIR asks for them.")
+    print("\n".join(summary_lines(results, folder)), flush=True)
+    verdict = ExitCode.PASSED if gate.is_green(results) else ExitCode.FAILED
+    try:
+        _publish(clean(results), folder, args, thread)
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return verdict or ExitCode.USAGE_ERROR  # a red gate stays the news
+    return verdict
+
+
+def _sources(folders: list[Path], out: Path | None) -> list[Path]:
+    sources = []
+    for folder in folders:
+        below = filter(holds_results, sorted(folder.glob("*/")))
+        if holds_results(folder):
+            sources.append(folder)
+        elif folder.name == store.FILE_NAME and folder.is_file():
+            sources.append(folder.parent)
+        elif inputs := [path for path in below if not out or path.resolve() != out.resolve()]:
+            sources += inputs
+        else:
+            raise UsageError(f"{folder} holds no {store.FILE_NAME}. Name the output folder of a run.")
+    return [source.resolve() for source in sources]
+
+
+def _judged(results: Results, args: argparse.Namespace) -> Results:
+    settings = load_settings(vars(args))
+    problems = [*results.problems, *gate.missing_evidence(results, settings.require)]
+    if settings.fail_on_flaky:
+        problems += gate.flaky_problems(results)
+    return replace(results, suite=args.title or results.suite, problems=tuple(dict.fromkeys(problems)))
+
+
+def _publish(results: Results, folder: Path, args: argparse.Namespace, thread: comment.Thread | None) -> None:
+    summary = markdown.render(results, folder, args.attempt)
+    if args.annotations:
+        for line in annotations(results, folder):
+            print(line)
+    if args.job_summary:
+        path = Path(os.environ["GITHUB_STEP_SUMMARY"])
+        with writing_to(path), path.open("a", encoding="utf-8") as file:
+            file.write(f"\n{summary}\n")
+    if thread:
+        print(f"comment: {comment.publish(summary, thread)}")
+
+
+def _index(args: argparse.Namespace) -> int:
+    if args.folders or any(getattr(args, name) for name in _GATE_OPTIONS):
+        raise UsageError(
+            "--index only lists suites, and takes nothing but --not-run. Make two commands of it."
+        )
+    not_run = {}
+    for entry in args.not_run:
+        suite, _, reason = (part.strip() for part in entry.partition(":"))
+        if not suite or not reason:
+            raise UsageError(f"--not-run is '{entry}'. It must read 'suite: reason'.")
+        not_run[suite] = reason
+    print(f"index: {shown(write_index(args.index, not_run))}")
+    return ExitCode.PASSED

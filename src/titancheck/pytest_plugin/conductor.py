@@ -1,0 +1,191 @@
+"""Chooses, preflights and runs the session's cases. They run ahead in threads; each item awaits its own."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
+from titancheck.cases.loading import Suite, suite_of, validate
+from titancheck.cases.selection import named, with_needs
+from titancheck.errors import UsageError
+from titancheck.plan.fingerprint import digest_value
+from titancheck.pytest_plugin.item import CaseItem
+from titancheck.pytest_plugin.request import RECORDER, RUN, is_worker, request_of, say
+from titancheck.pytest_plugin.scope import Scope, share
+from titancheck.report.model import CaseResult
+from titancheck.runner.session import Session
+
+NAME = "titancheck-conductor"
+HEARTBEAT_SECONDS = 30
+
+
+def conductor_of(config: pytest.Config) -> "Conductor":
+    if not config.pluginmanager.has_plugin(NAME):
+        config.pluginmanager.register(Conductor(config), NAME)
+    conductor = config.pluginmanager.get_plugin(NAME)
+    assert isinstance(conductor, Conductor)
+    return conductor
+
+
+class Conductor:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._session: Session | None = None
+        self._scope: Scope | None = None
+        self._refusal: UsageError | None = None
+        self._futures: dict[str, Future[CaseResult]] = {}
+        self._expected: dict[str, float] = {}
+        self._took: dict[str, float] = {}
+        self._closing = contextlib.ExitStack()
+
+    def collect(self, module: pytest.Module) -> list[pytest.Item]:
+        try:
+            return self.items_of(module, suite_of(module.obj))
+        except UsageError as error:
+            self._refusal = error  # raised here, it would show as a collection error with a traceback
+            return []
+
+    def items_of(self, parent: pytest.Collector, suite: Suite) -> list[pytest.Item]:
+        checks = request_of(self._config).flags.get("only_checks")
+        cases = [replace(case, checks=checks) if checks else case for case in suite.cases]
+        return [CaseItem.from_parent(parent, case=case, suite=suite, outcome=self._outcome) for case in cases]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        everything = [item for item in items if isinstance(item, CaseItem)]
+        yield  # -k, -m and --lf choose first
+        try:
+            if self._refusal:
+                raise self._refusal
+            chosen = self._choose(everything, [item for item in items if isinstance(item, CaseItem)])
+            items[:] = [*chosen, *(item for item in items if not isinstance(item, CaseItem))]
+        except UsageError as error:
+            self._refusal = error
+        self._refuse(items)
+
+    def _refuse(self, items: list[pytest.Item]) -> None:
+        """End the session before anything starts. An xdist worker cannot, and fails its first case."""
+        if self._refusal and not is_worker(self._config):
+            if not self._config.pluginmanager.has_plugin(RECORDER):
+                raise pytest.UsageError(str(self._refusal))
+            request_of(self._config).about["refusal"] = str(self._refusal)
+            items.clear()
+
+    def _choose(self, everything: Sequence[CaseItem], kept: Sequence[CaseItem]) -> list[CaseItem]:
+        request = request_of(self._config)
+        cases = [item.case for item in everything]
+        validate(cases)  # names must differ between files too
+        asked = named(cases, request.flags.get("test_name"))
+        names = with_needs(cases, (item.name for item in kept if item.name in asked or not asked))
+        request.about["planned"] = [item.name for item in everything if item.name in names]
+        request.about["by_name"] = asked
+        chosen = share(request, [item for item in everything if item.name in names])
+        if is_worker(self._config):  # an empty shard has no item to carry this
+            self._config.workeroutput[RUN] = dict(request.about)  # type: ignore[attr-defined]
+        self._config.hook.pytest_deselected(items=[item for item in kept if item not in chosen])
+        self._expected = expected_seconds(cases, self._durations(everything))
+        # xdist demands one order on all workers, and the history may change between their reads.
+        return (
+            chosen if is_worker(self._config) else sorted(chosen, key=lambda item: -self._expected[item.name])
+        )
+
+    def _durations(self, items: Sequence[CaseItem]) -> dict[str, float]:
+        known: dict[str, float] = {}
+        for file in {item.suite.file for item in items if item.suite.file}:
+            known |= load_durations(durations_beside(file))
+        with contextlib.suppress(UsageError):  # a damaged history only costs the order
+            known |= load_durations(self._history)
+        return known
+
+    @property
+    def _history(self) -> Path:
+        place = digest_value([str(self._config.invocation_params.dir), self._config.args])
+        return request_of(self._config).settings.cache_root / "durations" / f"{place[:16]}.json"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        items = [item for item in session.items if isinstance(item, CaseItem)]
+        with self._closing:
+            if items and not (self._refusal or self._config.option.collectonly or session.testsfailed):
+                try:
+                    self._begin(items)
+                except UsageError as error:
+                    self._refusal = error
+                self._refuse(session.items)
+            return (yield)
+
+    def _begin(self, items: Sequence[CaseItem]) -> None:
+        request = request_of(self._config)
+        if threading.current_thread() is threading.main_thread():
+            self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
+        run_id = getattr(self._config, "workerinput", {}).get("testrunuid", "")
+        session = self._session = Session(
+            request.settings, request.out, request.flags.get("mode", "suite"), run_id
+        )
+        self._closing.callback(session.close)
+        for item in items:
+            session.plan(item.case, item.suite)
+        request.about["environment"] = session.environment
+        say(self._config, f"backend: {session.target.backend} ({session.target.backend_reason})")
+        self._scope = Scope(request, session, items, lambda line: say(self._config, line))
+        plans = list(session.plans.values())
+        session.preflight(plans)
+        self._closing.callback(self._remember_durations)
+        if is_worker(self._config):
+            return
+        # More cases than devices, so that none idles while a case is judged or runs a one-rank reference.
+        threads = ThreadPoolExecutor(request.settings.jobs or session.engines.pool.capacity + 3)
+        self._closing.callback(threads.shutdown, cancel_futures=True)
+        self._closing.callback(session.engines.cancel.set)
+        self._futures = {
+            plan.name: threads.submit(session.execute, plan, self._expected[plan.name]) for plan in plans
+        }
+
+    def _outcome(self, item: CaseItem) -> CaseResult:
+        about = request_of(self._config).about
+        try:
+            if self._refusal:
+                raise self._refusal
+            result = self._await(item)
+        except UsageError as error:
+            about["refusal"] = str(error)
+            item.session.shouldstop = "bad usage"
+            raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
+        except Exception:
+            about["our_bug"] = True
+            raise
+        finally:
+            if self._session:
+                about["notes"] = list(dict.fromkeys([*about.get("notes", ()), *self._session.engines.notes]))
+            if is_worker(self._config):
+                item.user_properties.append((RUN, dict(about)))
+        assert self._scope
+        self._scope.record(item.name, result)
+        if result.seconds:
+            self._took[item.name] = result.seconds
+        return result
+
+    def _await(self, item: CaseItem) -> CaseResult:
+        assert self._session
+        if item.name not in self._futures:
+            return self._session.execute(self._session.plans[item.name], self._expected[item.name])
+        while not wait([self._futures[item.name]], HEARTBEAT_SECONDS).done:
+            doing = (
+                f"{name} ({trial.doing or 'waiting'})" for name, trial in dict(self._session.active).items()
+            )
+            say(self._config, f"still running: {', '.join(doing)}")
+        return self._futures[item.name].result()
+
+    def _remember_durations(self) -> None:
+        with contextlib.suppress(UsageError, OSError):  # a hint for the next run's order, and no more
+            save_durations(self._history, self._took)
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt("SIGTERM")

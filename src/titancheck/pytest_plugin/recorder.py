@@ -1,0 +1,172 @@
+"""Turns pytest's reports into results.json and its views, and has the last word on the exit code."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from titancheck.errors import ExitCode, UsageError
+from titancheck.pytest_plugin.distributed import ranks_in_session
+from titancheck.pytest_plugin.request import (
+    RECORDER,
+    RESULT,
+    RUN,
+    as_pytest_error,
+    is_worker,
+    request_of,
+    say,
+)
+from titancheck.report import gate
+from titancheck.report.model import CaseResult, Evidence, Results
+from titancheck.report.store import case_from_json
+from titancheck.report.terminal import summary_lines
+from titancheck.report.write import claim, write_reports
+
+_SAVE_SECONDS = 1.0  # results so far are kept this often; plain tests come too fast to save each
+_WORDS = {"known_defect": "KNOWN DEFECT", "not_run": "NOT RUN", "blocked": "BLOCKED", "flaky": "FLAKY"}
+
+
+def start_recording(config: pytest.Config) -> None:
+    other_rank = ranks_in_session() > 1 and os.environ["RANK"] != "0"
+    if not (is_worker(config) or other_rank or config.option.collectonly or config.option.help):
+        config.pluginmanager.register(Recorder(config), RECORDER)
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._request = config, request_of(config)
+        self._cases: dict[str, CaseResult] = {}
+        self._started, self._saved = time.time(), 0.0
+        self._final: Results | None = None
+        self._claimed = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        with as_pytest_error():
+            claim(self._request.out)
+            write_reports(self._results(complete=False), self._request.out, html=False)
+        self._claimed = True
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            status = "failed" if report.failed else "not_run"
+            self._cases[report.nodeid] = CaseResult(report.nodeid, status, reason=_reason(report))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        properties: dict[str, Any] = dict(report.user_properties)
+        self._request.about.update(properties.get(RUN, {}))
+        before = self._cases.get(report.nodeid)
+        if report.when == "call" or (not report.passed and not (before and before.status == "failed")):
+            self._cases[report.nodeid] = _result_of(report, properties)
+            if RESULT in properties or time.time() - self._saved > _SAVE_SECONDS:
+                with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
+                    write_reports(self._results(complete=False), self._request.out, html=False)
+                self._saved = time.time()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        for key, value in getattr(node, "workeroutput", {}).get(RUN, {}).items():
+            self._request.about.setdefault(key, value)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        status = yield
+        result: Any = dict(getattr(report, "user_properties", ())).get(RESULT)
+        if report.when == "call" and result and result["status"] in _WORDS:
+            return status[0], status[1], _WORDS[result["status"]]
+        return status
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self._claimed:
+            return
+        about, settings = self._request.about, self._request.settings
+        if "refusal" in about or "our_bug" in about:
+            exitstatus = ExitCode.USAGE_ERROR if "refusal" in about else ExitCode.INTERNAL_ERROR
+        ended = exitstatus in (ExitCode.PASSED, ExitCode.FAILED, ExitCode.NOTHING_SELECTED)
+        results = self._results(complete=ended and len(self._cases) >= session.testscollected)
+        problems = [*results.problems, *gate.missing_evidence(results, settings.require)]
+        problems += gate.flaky_problems(results) if settings.fail_on_flaky else ()
+        problems += [
+            f"{case.name} was asked for by name, and did not run: {case.reason}"
+            for case in results.cases
+            if case.status == "not_run" and case.name in {*about.get("by_name", ())} - {*results.spared}
+        ]
+        if exitstatus == ExitCode.FAILED and gate.is_green(replace(results, problems=tuple(problems))):
+            problems.append("pytest failed outside any test: see its output")
+        environment = results.environment or ({} if results.shard else self._environment())
+        results = replace(results, problems=tuple(problems), environment=environment)
+        if exitstatus == ExitCode.NOTHING_SELECTED and gate.nothing_was_due(results):
+            exitstatus = ExitCode.PASSED
+        if exitstatus == ExitCode.PASSED and not gate.is_green(results):
+            nothing = gate.problems(results) == (gate.NOTHING_RAN,)
+            exitstatus = ExitCode.NOTHING_SELECTED if nothing else ExitCode.FAILED
+        try:
+            if ended and "sources" in about:  # cases ran, so this import costs nothing more
+                from titancheck.pytest_plugin.scope import conclude
+
+                write_reports(results, self._request.out, html=False)  # kept, should the rest be cut short
+                results = conclude(self._request, results, lambda line: say(self._config, line))
+            write_reports(results, self._request.out, self._config.getoption("titancheck_html"))
+        except UsageError as error:
+            about["refusal"], exitstatus = str(error), ExitCode.USAGE_ERROR
+        session.exitstatus = exitstatus
+        self._final = None if exitstatus == ExitCode.USAGE_ERROR else results
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._final:
+            terminalreporter.section("titancheck")
+            for line in summary_lines(self._final, self._request.out):
+                terminalreporter.write_line(line)
+            self._final = None
+
+    def pytest_unconfigure(self) -> None:
+        if refusal := self._request.about.get("refusal"):
+            print(f"error: {refusal}", file=sys.stderr)
+
+    def _results(self, complete: bool) -> Results:
+        about = self._request.about
+        return Results(
+            suite=self._request.out.name,
+            environment=about.get("environment", {}),
+            cases=tuple(self._cases.values()),
+            complete=complete,
+            started=self._started,
+            seconds=time.time() - self._started,
+            problems=tuple(about.get("problems", ())),
+            notes=tuple(about.get("notes", ())),
+            shard=tuple(about["shard"]) if about.get("shard") else None,
+            planned=tuple(about.get("planned", ())),
+            spared=tuple(about.get("spared", ())),
+        )
+
+    def _environment(self) -> dict[str, Any]:
+        """For a session of plain tests, which ran in this interpreter."""
+        from titancheck.plan.backend import find_target
+        from titancheck.runner.session import describe_environment
+
+        try:
+            return describe_environment(find_target(replace(self._request.settings, python=None)))
+        except UsageError:  # tests that needed the backend have failed for it
+            return {}
+
+
+def _result_of(report: pytest.TestReport, properties: dict[str, Any]) -> CaseResult:
+    given = case_from_json(properties[RESULT]) if RESULT in properties else None
+    if given and (not report.failed or given.status in ("failed", "flaky", "blocked")):
+        return given
+    status = {"passed": "passed", "failed": "failed", "skipped": "not_run"}[report.outcome]
+    if report.skipped and hasattr(report, "wasxfail"):
+        status = "known_defect"
+    evidence = Evidence(*(tuple(properties.get(kind, ())) for kind in ("emulated", "converters", "layouts")))
+    return CaseResult(report.nodeid, status, report.duration, reason=_reason(report), evidence=evidence)
+
+
+def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "wasxfail"):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    return getattr(report, "wasxfail", "").removeprefix("reason: ") if report.skipped else report.longreprtext

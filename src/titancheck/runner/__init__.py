@@ -1,0 +1,1 @@
+"""Takes one case along the whole path: launch, checks, triage, result."""

@@ -1,0 +1,101 @@
+"""The git checkout that holds the stack. Nothing here writes to it, or to its .git."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from titancheck.errors import UsageError
+
+# A git hook sets these for the repository that it serves, which need not be the stack's.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+_NO_SIDE_EFFECTS = (
+    *("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"),
+    *("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"),
+)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    sources: tuple[Path, ...]  # those of the stack that it tracks, resolved
+
+    def commit(self, ref: str, flag: str) -> str:
+        found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if found.returncode:
+            raise UsageError(
+                f"{flag} is '{ref}', which is no commit in {self.root}. "
+                "Check the name; in a shallow clone, fetch it first."
+            )
+        return found.stdout.decode().strip()
+
+    def changed_since(self, commit: str) -> list[Path]:
+        """Tracked files that differ from `commit`, staged or not, and new files of the stack."""
+        with tempfile.TemporaryDirectory(prefix="titancheck-") as scratch:
+            # `git diff` refreshes the index as it goes, so it gets a copy.
+            own = os.fsdecode(self._ask("rev-parse", "--git-path", "index")).rstrip("\n")
+            index = Path(shutil.copy2(self.root / own, Path(scratch, "index")))
+            differing = self._paths("diff", "-z", "--name-only", "--no-renames", commit, "--", index=index)
+        new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *map(str, self.sources))
+        return sorted(path for path in {*differing, *new} if "__pycache__" not in path.parts)
+
+    def content(self, commit: str, path: Path) -> bytes | None:
+        """None if the file was not there."""
+        found = _git(self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root).as_posix()}")
+        return None if found.returncode else found.stdout
+
+    def untracked(self, *, ignored_only: bool) -> list[Path]:
+        """What git does not track; a folder stands for all in it."""
+        only = ("--ignored", "--exclude-standard") if ignored_only else ()
+        return self._paths("ls-files", "-z", "--others", "--directory", *only)
+
+    def export(self, commit: str, tree: Path) -> None:
+        """Write out `commit`. `git worktree` would note that in .git, and `git archive` omits files."""
+        with tempfile.TemporaryDirectory(prefix="titancheck-") as scratch:
+            index = Path(scratch, "index")
+            self._ask("read-tree", commit, index=index)
+            self._ask("checkout-index", "--all", f"--prefix={tree.absolute()}/", index=index)
+
+    def _paths(self, *arguments: str, index: Path | None = None) -> list[Path]:
+        names = self._ask(*arguments, index=index).split(b"\0")
+        return [self.root / os.fsdecode(name) for name in names if name]
+
+    def _ask(self, *arguments: str, index: Path | None = None) -> bytes:
+        done = _git(self.root, *arguments, index=index)
+        if done.returncode:
+            raise _failure(self.root, done)
+        return done.stdout
+
+
+def find_checkout(sources: Sequence[Path]) -> Checkout | None:
+    """Of the checkouts that track a source: the one that we stand in, else that of the first source."""
+    tracked: dict[Path, list[Path]] = {}
+    for source in dict.fromkeys(source.resolve() for source in sources):
+        folder = source if source.is_dir() else source.parent
+        top = _git(folder, "rev-parse", "--show-toplevel")
+        if b"dubious ownership" in top.stderr:  # usual in a container, and no sign that there is no checkout
+            raise _failure(folder, top)
+        # An installed package may lie inside a repository too, in its .venv.
+        if not top.returncode and _git(folder, "ls-files", "--", str(source)).stdout:
+            tracked.setdefault(Path(os.fsdecode(top.stdout).rstrip("\n")), []).append(source)
+    here = [root for root in tracked if Path.cwd().is_relative_to(root)]
+    return next((Checkout(root, tuple(tracked[root])) for root in (*here, *tracked)), None)
+
+
+def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+    if index:
+        env["GIT_INDEX_FILE"] = str(index)
+    command = ["git", "-C", str(folder), *_NO_SIDE_EFFECTS, *arguments]
+    try:
+        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        raise UsageError("--base and --changed-since need git, which is not on PATH. Install it.") from None
+
+
+def _failure(folder: Path, done: subprocess.CompletedProcess[bytes]) -> UsageError:
+    return UsageError(f"git failed in {folder}: {' '.join(done.stderr.decode(errors='replace').split())}")

@@ -1,0 +1,79 @@
+"""Why a case failed: from its records where they know, else from its log."""
+
+from pathlib import Path
+
+from titancheck.checks.completes import find_flaw
+from titancheck.checks.verdict import Verdict
+from titancheck.launch.records import Records
+from titancheck.triage.diagnosis import Diagnosis
+from titancheck.triage.engine import diagnose_file
+from titancheck.triage.hangs import diagnose_hang
+from titancheck.triage.signatures import Signatures
+
+_WRONG = {
+    "parity": (
+        "numerics",
+        "Start at the module or parameters named, in the code that only this layout or converter runs.",
+    ),
+    "replicas": (
+        "numerics",
+        "Look for a missing reduction, a seed that differs by rank, or a tie that a wrapper cut.",
+    ),
+    "data": ("data", "Check the rank and world size that the data loader is given."),
+    "resume": ("checkpoint", "Check that what is named is in the checkpoint, and that loading restores it."),
+    "export": ("checkpoint", "Check the model's state-dict adapter against its transformers implementation."),
+    "baseline": (
+        "numerics",
+        "If the change is meant, run 'titancheck baseline record' and commit the new file.",
+    ),
+}
+_NOT_FINITE = "Rerun with torch.autograd.set_detect_anomaly(True) to find the first operator that gives it."
+_BLANK = (
+    "Set them in the model's init_weights, or load them. titancheck fills new parameters with NaN; "
+    "without it they hold whatever was in memory."
+)
+_SHORT = (
+    "The trainer did less than its config asks, with no error. Look for an early exit, "
+    "spent data, or a zero learning rate."
+)
+
+
+def stack_dumps(records: Records) -> dict[int, str]:
+    """Of the ranks that had not exited when the launch was stopped."""
+    files = {rank.rank: records.folder / f"rank{rank.rank}.stack" for rank in records.ranks}
+    dumps = {rank: file.read_text(errors="replace") if file.exists() else "" for rank, file in files.items()}
+    return {rank: dump for rank, dump in dumps.items() if dump or not records.ranks[rank].one("exit")}
+
+
+def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diagnosis:
+    flaw = find_flaw(records)
+    assert flaw
+    if flaw.kind == "numerics":
+        return Diagnosis("numerics", flaw.text, _NOT_FINITE, flaw.rank)
+    if flaw.kind == "blank":
+        return Diagnosis("numerics", flaw.text, _BLANK, flaw.rank)
+    if flaw.kind == "short":
+        return Diagnosis("code", flaw.text, _SHORT, flaw.rank)
+    raised = any(rank.one("error") for rank in records.ranks)
+    if records.stopped and not raised:
+        return diagnose_hang(stack_dumps(records), records.stopped)
+    found = diagnose_file(log, signatures)
+    if found.kind == "communication" and "imed out" in flaw.text:
+        # The rank that timed out is the victim. The one that never came was stopped where it stood.
+        silent = {
+            rank: dump for rank, dump in stack_dumps(records).items() if not records.ranks[rank].one("error")
+        }
+        victim = '\nThread 0x0\n  File "/torch/distributed/", line 0 in a collective\n'
+        hang = diagnose_hang({**silent, flaw.rank or 0: victim}, f"rank {flaw.rank} timed out")
+        if hang.rank is not None:
+            return hang
+    if found.failed:
+        return found
+    return Diagnosis(
+        "unknown", flaw.text, "The log names no cause. Read the end of each rank's log.", flaw.rank
+    )
+
+
+def diagnose_verdict(verdict: Verdict) -> Diagnosis:
+    kind, advice = _WRONG.get(verdict.name, ("unknown", ""))
+    return Diagnosis(kind, verdict.detail.partition("\n")[0], advice, signature=verdict.name)

@@ -1,0 +1,101 @@
+"""What all cases of a session share in order to launch: the pool, the cache and the launchers."""
+
+import contextlib
+import functools
+import json
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from titancheck.launch.cache import Cache
+from titancheck.launch.job import Job, Launcher
+from titancheck.launch.pool import Pool
+from titancheck.launch.ports import reserve_ports
+from titancheck.launch.warm import WarmLauncher, WarmParents
+from titancheck.launch.watch import watch
+from titancheck.plan import interpreter
+from titancheck.plan.settings import Settings
+from titancheck.plan.target import Stack, Target
+from titancheck.runner.registry import Registry
+
+
+def spec_for(task: str, target: Target, stack: Stack) -> dict[str, Any]:
+    return {
+        "format": 1,
+        "task": task,
+        "backend": target.backend,
+        "entry": stack.entry,
+        "uses_npu": stack.uses_npu,
+    }
+
+
+class Engines:
+    def __init__(self, settings: Settings, target: Target, registry: Registry) -> None:
+        registry.require_launcher(settings.launcher)
+        self.settings, self.target = settings, target
+        self.cancel = threading.Event()
+        self.pool = Pool(target.backend, target.devices)
+        self.cache = Cache(settings.cache_root, settings.cache_megabytes, not settings.no_cache)
+        self.notes: dict[str, None] = {}  # an ordered set
+        self._parents = WarmParents(self.cancel, settings.timeout, settings.stack_coverage)
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(self._parents.close)
+        self._registry = registry
+        self._cold = functools.cache(self._build)
+        if settings.launcher not in (None, "warm"):
+            self._cold(settings.launcher)  # one that cannot work says so before anything starts
+
+    def close(self) -> None:
+        self._closing.close()
+
+    @contextlib.contextmanager
+    def launcher(
+        self, stack: Stack, env: Mapping[str, str], cwd: Path, wish: str | None = None
+    ) -> Iterator[tuple[str, Launcher]]:
+        """The launcher for such jobs, and its name. A case's wish yields to any setting but "warm"."""
+        name = self.settings.launcher if self.settings.launcher not in (None, "warm") else wish or "warm"
+        if name == "warm":
+            if self.target.backend != "cpu":
+                unsafe = f"importing the stack may start the {self.target.backend} driver"
+            elif self.settings.nnodes > 1:
+                unsafe = "the ranks are on several nodes"
+            else:
+                parent, unsafe = self._parents.hold(self.target, stack, env, cwd)
+                with contextlib.closing(WarmLauncher(self._parents, parent)) as warm:
+                    if not unsafe:
+                        yield name, warm
+                        return
+            self.notes[f"{stack.name} was launched with torchrun, since a fork is unsafe: {unsafe}"] = None
+            name = "torchrun"
+        yield name, self._cold(name)
+
+    def ask(
+        self, stack: Stack, env: Mapping[str, str], cwd: Path, task: str, payload: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Have worker/<task>.py answer; in a fork, if there is a warm parent to save the import."""
+        with (
+            self.launcher(stack, env, cwd) as (name, launcher),
+            tempfile.TemporaryDirectory(prefix="titancheck-") as temporary,
+        ):
+            folder = Path(temporary)
+            if name == "warm":
+                spec = spec_for(task, self.target, stack) | {
+                    "payload": payload,
+                    "answer": str(folder / "answer.json"),
+                }
+                (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
+                with reserve_ports() as (port,):
+                    job = Job(self.target, stack, folder / "spec.json", folder, 1, 1, env, {}, port, cwd)
+                    limit = self.settings.timeout
+                    watch(launcher.start(job), job, folder / "log", limit, limit, self.cancel, local=False)
+                if (folder / "answer.json").is_file():
+                    return dict(json.loads((folder / "answer.json").read_text("utf-8")))
+        # After a failure in the fork too: this way words the error.
+        return interpreter.ask(self.target, stack, task, payload, env, cwd)
+
+    def _build(self, name: str) -> Launcher:
+        launcher = self._registry.launchers[name](self.settings)
+        self._closing.callback(launcher.close)
+        return launcher

@@ -1,0 +1,111 @@
+"""Runs one attempt's launches and checks, and sums them up as a result."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from titancheck.checks import completes, defects
+from titancheck.checks.trial import Check, LaunchFailed, worst
+from titancheck.checks.verdict import Verdict
+from titancheck.errors import UsageError
+from titancheck.launch.records import Records
+from titancheck.report.model import CaseResult, Evidence
+from titancheck.runner.diagnose import diagnose_launch, diagnose_verdict, stack_dumps
+from titancheck.runner.trial import CaseTrial
+from titancheck.triage.diagnosis import Diagnosis
+from titancheck.triage.signatures import Signatures
+
+
+def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Signatures]) -> CaseResult:
+    trial.run_own({probe: True for check in checks for probe in check.probes})
+    first = completes.judge(trial.runs)
+    diagnoses = [_explain_launch(trial, trial.runs[-1], signatures)] if first.status == "failed" else []
+    verdicts = [_allowing_for_defects(trial, first)]
+    for check in checks:
+        if first.status == "failed":
+            verdicts.append(Verdict(check.name, "not_run", "the case did not complete"))
+            continue
+        try:
+            verdicts.append(_apply(check, trial))
+        except LaunchFailed as failure:
+            verdicts.append(Verdict(check.name, "failed", str(failure)))
+            diagnoses.append(_explain_launch(trial, failure.records, signatures))
+        except UsageError as error:
+            verdicts.append(Verdict(check.name, "failed", str(error)))
+            diagnoses.append(Diagnosis("environment", str(error), ""))
+        else:
+            diagnoses += [diagnose_verdict(verdicts[-1])] if verdicts[-1].status == "failed" else []
+    for verdict in verdicts:
+        trial.say(f"{verdict.name} {verdict.status}: {verdict.detail}")
+    status, reason = worst(verdicts).status, ""
+    if status == "known_defect":
+        reason = worst(verdicts).detail.rpartition("\n")[2].removeprefix("known defect ")
+        if trial.mode == "verify":  # the question there is whether this config trains correctly
+            verdicts = [replace(one, status="failed") if one.status == status else one for one in verdicts]
+            status = "failed"
+    triage = None
+    if status == "failed":
+        triage = diagnoses[0] if diagnoses else diagnose_verdict(worst(verdicts))
+        if reason:
+            triage = replace(
+                triage,
+                advice=(
+                    "This is the stack's fault, not the config's. Use another layout, "
+                    "or a release that fixes it."
+                ),
+            )
+        # One wrong number anywhere makes a retry pointless.
+        triage = replace(triage, transient=bool(diagnoses) and all(one.transient for one in diagnoses))
+    return CaseResult(
+        trial.plan.name,
+        status,
+        checks=tuple(verdicts),
+        triage=triage,
+        reason="" if triage else reason,
+        launcher=trial.launcher,
+        spans=tuple(trial.spans),
+        evidence=_evidence(trial),
+    )
+
+
+def _apply(check: Check, trial: CaseTrial) -> Verdict:
+    if obstacle := check.obstacle(trial):
+        return Verdict(check.name, "failed" if check.name in trial.plan.case.checks else "not_run", obstacle)
+    return check.judge(trial)
+
+
+def _allowing_for_defects(trial: CaseTrial, verdict: Verdict) -> Verdict:
+    """A known defect may be a crash, with the error that its signature gives."""
+    last = trial.runs[-1]
+    for defect in trial.defects(len(trial.runs) - 1):
+        if "error" not in defect.signature:
+            continue
+        flaw = completes.find_flaw(last)
+        if flaw and re.search(defect.signature["error"], flaw.text):
+            return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
+        if not flaw and trial.mode == "suite":
+            return replace(verdict, status="failed", detail=defects.gone(defect))
+    return verdict
+
+
+def _explain_launch(trial: CaseTrial, records: Records, signatures: Callable[[], Signatures]) -> Diagnosis:
+    diagnosis = diagnose_launch(records, trial.log, signatures())
+    if diagnosis.signature == "hang":
+        trial.say(diagnosis.cause)
+        for rank, dump in stack_dumps(records).items():
+            trial.say(f"stack of rank {rank}:\n{dump or 'none'}")
+    return diagnosis
+
+
+def _evidence(trial: CaseTrial) -> Evidence:
+    built = [records for records in trial.runs if records.facts]
+    emulated = {
+        name
+        for records in trial.launches
+        for rank in records.ranks
+        for name in rank.one("exit").get("emulated", ())
+    }
+    converters = {name for records in built for name in records.config.get("model.converters", ()) if name}
+    return Evidence(
+        tuple(sorted(emulated)), tuple(sorted(converters)), tuple(dict.fromkeys(one.layout for one in built))
+    )

@@ -1,0 +1,84 @@
+"""The cache key of a reference: everything that its numbers can depend on, by content."""
+
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from titancheck.checks.trial import Variant
+from titancheck.environ import environment
+from titancheck.launch.records import Records
+from titancheck.plan.fingerprint import digest_paths, digest_value
+from titancheck.plan.planning import Plan
+from titancheck.plan.target import WORKER
+
+# Any other variable may steer the code under test, so it counts; a needless miss costs only time.
+_VOLATILE = re.compile(
+    r"(_|PWD|OLDPWD|SHLVL|TERM|COLUMNS|LINES|TITANCHECK_\w+|PYTEST_\w+|SSH_\w+|TMUX\w*|XDG_\w+|GITHUB_\w+|RUNNER_\w+|CI_\w+)$"
+)
+_NO_BEARING = ("job.config_file", "job.dump_folder", "job.description", "checkpoint.folder")
+# Parity makes up its batches, so of the data only the tokenizer's special tokens count.
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "config.json")
+
+
+def code_digest(own: Records) -> str:
+    """Of the files that the case's ranks really imported from outside the installed packages."""
+    modules = {file for rank in own.ranks for file in rank.one("end").get("own_modules", ())}
+    sources = tuple(own.facts["sources"])
+    loose = sorted(file for file in modules if not file.startswith(sources))
+    return digest_paths([WORKER, *map(Path, sources), *map(Path, loose)])
+
+
+def newest_change(own: Records) -> float:
+    """When a source file was last touched. After the session began, a warm parent may hold older code."""
+    files = [file for source in own.facts["sources"] for file in Path(source).rglob("*.py")]
+    files += [Path(file) for rank in own.ranks for file in rank.one("end").get("own_modules", ())]
+    return max((file.stat().st_ctime for file in files if file.exists()), default=0.0)
+
+
+def reference_key(plan: Plan, own: Records, variant: Variant, code: str) -> str:
+    assert plan.stack
+    config = {
+        key: value
+        for key, value in own.config.items()
+        if key.split(".")[0] not in variant.reset and key not in _NO_BEARING
+    }
+    assets = plan.cwd / str(config.get("model.hf_assets_path", ""))
+    target = plan.target
+    return digest_value(
+        {
+            "code": code,
+            "entry": plan.stack.entry,
+            "versions": {name: package.version for name, package in target.packages.items()},
+            "machine": [
+                target.python_version,
+                target.backend,
+                target.device_name,
+                platform.machine(),
+                _processor(),
+            ],
+            "config": config | dict(variant.set),
+            "tokenizer": digest_paths(assets / name for name in _TOKENIZER_FILES),
+            "variables": {
+                name: value
+                for name, value in {**environment(), **plan.env}.items()
+                if not _VOLATILE.match(name)
+            },
+            "variant": [variant.ranks, list(variant.layout), _by_content(variant.probes)],
+        }
+    )
+
+
+def _by_content(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _by_content(item) for key, item in value.items()}
+    # Another launch's folder: of it, only the routing ties are read, and those follow from the same key.
+    return "a reference" if isinstance(value, Path) else value
+
+
+def _processor() -> str:
+    """Kernels are chosen by instruction set, and round differently."""
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^(flags|Features)\s*:.*", info.read_text() if info.exists() else "", re.MULTILINE)
+    return found[0] if found else platform.processor()

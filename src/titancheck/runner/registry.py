@@ -1,0 +1,72 @@
+"""The checks and launchers that can be named, and the hook through which a project adds its own."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from titancheck.cases.loading import import_file
+from titancheck.checks import baseline, data, export, parity, replicas, resume
+from titancheck.checks.trial import Check
+from titancheck.errors import UsageError, did_you_mean
+from titancheck.launch.job import Launcher
+from titancheck.launch.slurm import SlurmLauncher
+from titancheck.launch.ssh import SshLauncher
+from titancheck.launch.torchrun import TorchrunLauncher
+from titancheck.plan.settings import Settings
+
+HOOK = "titancheck_register"
+ALL = "all"
+
+
+class Registry:
+    """What a plugin's `titancheck_register(registry)` is given."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.checks = {
+            one.CHECK.name: one.CHECK for one in (parity, replicas, data, resume, export, baseline)
+        }
+        self.launchers: dict[str, Callable[[Settings], Launcher]] = {
+            "torchrun": TorchrunLauncher,
+            "slurm": SlurmLauncher,
+            "ssh": SshLauncher,
+        }
+        self.signatures = list(settings.signatures)
+        for plugin in settings.plugins:
+            try:
+                module = (
+                    import_file(Path(plugin)) if plugin.endswith(".py") else importlib.import_module(plugin)
+                )
+            except ImportError as error:
+                raise UsageError(
+                    f"cannot import the plugin '{plugin}': {error}. Name a module or a .py file."
+                ) from None
+            if not hasattr(module, HOOK):
+                raise UsageError(f"the plugin '{plugin}' has no {HOOK}(registry). Define it.")
+            getattr(module, HOOK)(self)
+
+    def add_check(self, check: Check) -> None:
+        if check.name in (*self.checks, "completes", ALL):
+            raise UsageError(f"a check named '{check.name}' exists already. Give yours another name.")
+        self.checks[check.name] = check
+
+    def add_launcher(self, name: str, build: Callable[[Settings], Launcher]) -> None:
+        if name in (*self.launchers, "warm"):
+            raise UsageError(f"a launcher named '{name}' exists already. Give yours another name.")
+        self.launchers[name] = build
+
+    def add_signatures(self, path: Path) -> None:
+        self.signatures.append(path)
+
+    def checks_named(self, names: Sequence[str]) -> list[Check]:
+        """Those that follow `completes`, which every case gets."""
+        known = [*self.checks, "completes", ALL]
+        for name in names:
+            if name not in known:
+                raise UsageError(f"unknown check '{name}'. {did_you_mean(name, known)}")
+        return [check for name, check in self.checks.items() if name in names or ALL in names]
+
+    def require_launcher(self, name: str | None) -> None:
+        if name not in (None, "warm", *self.launchers):
+            raise UsageError(
+                f"unknown launcher '{name}'. {did_you_mean(str(name), ['warm', *self.launchers])}"
+            )

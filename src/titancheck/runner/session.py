@@ -1,0 +1,203 @@
+"""One invocation's cases: planned, preflighted, and each run once, whoever asks for it first."""
+
+import contextlib
+import functools
+import json
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.loading import Suite, validate
+from titancheck.checks import export
+from titancheck.checks.defects import load_defects
+from titancheck.checks.verdict import Verdict
+from titancheck.errors import UsageError
+from titancheck.files import write_atomic
+from titancheck.launch.locks import lock
+from titancheck.launch.records import read_records
+from titancheck.plan.backend import find_target
+from titancheck.plan.interpreter import find_stack
+from titancheck.plan.planning import Plan, make_plan
+from titancheck.plan.preflight import Problem, check_config, check_environment, refuse
+from titancheck.plan.settings import Settings
+from titancheck.plan.target import Stack, Target
+from titancheck.redact import redact
+from titancheck.report.model import Attempt, CaseResult
+from titancheck.report.store import case_from_json, case_to_json
+from titancheck.runner import case_folder
+from titancheck.runner.engines import Engines
+from titancheck.runner.judging import judge
+from titancheck.runner.registry import Registry
+from titancheck.runner.trial import CaseTrial
+from titancheck.triage.signatures import load_signatures
+
+
+def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[str, Any]:
+    return {
+        "backend": target.backend,
+        "device_name": target.device_name,
+        "python": target.python_version,
+        "versions": {name: package.version for name, package in target.packages.items()},
+        "stacks": {stack.name: {"version": stack.version, "path": str(stack.sources[0])} for stack in stacks},
+    }
+
+
+class Session:
+    def __init__(self, settings: Settings, out: Path, mode: str = "suite", run_id: str = "") -> None:
+        """Sessions with one `run_id`, such as xdist's workers, share their results."""
+        self.settings, self.out, self.mode = settings, out.absolute(), mode
+        self.registry = Registry(settings)
+        self.target = find_target(settings)
+        self.plans: dict[str, Plan] = {}
+        self.active: dict[str, CaseTrial] = {}
+        self._since, self._run_id = time.time(), run_id or uuid.uuid4().hex
+        self._defects = load_defects(settings.known_defects)
+        self._signatures = functools.cache(lambda: load_signatures(self.registry.signatures))
+        if self.registry.signatures:
+            self._signatures()  # a malformed file is refused before anything starts
+        self._find_stack = functools.cache(functools.partial(find_stack, self.target))
+        self.engines = Engines(settings, self.target, self.registry)
+
+    @property
+    def stacks(self) -> list[Stack]:
+        return list(dict.fromkeys(plan.stack for plan in self.plans.values() if plan.stack))
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        return describe_environment(self.target, self.stacks)
+
+    def plan(self, case: OverrideDefinitions, suite: Suite, config_path: Path | None = None) -> Plan:
+        try:
+            self.registry.checks_named(case.checks)
+            self.registry.require_launcher(case.launcher)
+        except UsageError as error:
+            raise UsageError(f"case '{case.test_name}': {error}") from None
+        settings = replace(self.settings, config_path=config_path or self.settings.config_path)
+        plan = self.plans[case.test_name] = make_plan(
+            case, suite, settings, self.target, self._find_stack, self.out
+        )
+        case_folder.refuse_if_foreign(plan)
+        return plan
+
+    def preflight(self, plans: Sequence[Plan]) -> None:
+        """Raise every problem at once."""
+        by_stack = [[plan for plan in plans if plan.stack == stack] for stack in self.stacks]
+        refuse(check_environment(self.target, self.stacks, self.out))
+        with ThreadPoolExecutor() as threads:  # each stack is imported once, and side by side
+            try:
+                found = list(threads.map(self._config_problems, by_stack))
+            except BaseException:
+                self.engines.cancel.set()
+                raise
+        refuse(problem for problems in found for problem in problems)
+
+    def execute(self, plan: Plan, priority: float = 0.0) -> CaseResult:
+        blank = CaseResult(plan.name, "not_run", reason=plan.not_run, description=str(plan.case.test_descr))
+        if plan.not_run:
+            return blank
+        for need in plan.case.needs:
+            before = self.execute(self.plans[need], priority)
+            if before.status == "not_run":
+                return replace(blank, reason=f"needs {need}, which did not run: {before.reason}")
+            # A known defect in the numbers still leaves an output to build on; a crash does not.
+            if before.status in ("failed", "blocked") or before.checks[0].status != "passed":
+                root = before.blocked_by or need
+                return replace(
+                    blank,
+                    status="blocked",
+                    reason=f"needs the output of {root}, which failed",
+                    blocked_by=root,
+                )
+        kept = plan.folder / "result.json"
+        plan.folder.mkdir(parents=True, exist_ok=True)
+        with lock(plan.folder / ".titancheck.lock", self.engines.cancel):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                if (earlier := json.loads(kept.read_bytes()))["run"] == self._run_id:
+                    return case_from_json(earlier["result"])
+            result = self._attempts(plan, priority)
+            write_atomic(kept, redact(json.dumps({"run": self._run_id, "result": case_to_json(result)})))
+        return result
+
+    def run(self, case: OverrideDefinitions, config_path: Path | None = None) -> CaseResult:
+        """Plan, preflight and execute one case that stands alone."""
+        validate([case])
+        plan = self.plan(case, Suite((case,)), config_path)
+        self.preflight([plan])
+        return self.execute(plan)
+
+    def check_export(self, name: str, folder: Path) -> Verdict:
+        """Hold a Hugging Face folder to the final weights of a case that ran with the export check."""
+        records = read_records(name, self.out / name / "runs" / "run-1", 1)
+        if not (records.folder / "model.pickle").is_file():
+            raise UsageError(
+                f"{records.folder} holds no final weights. Run '{name}' with checks=['export'] first."
+            )
+        stack = self._find_stack(json.loads((records.folder / "spec.json").read_bytes())["entry"])
+        return export.judge_folder(
+            self.engines.ask(stack, {}, Path.cwd(), "export", export.question(records, folder))
+        )
+
+    def close(self) -> None:
+        self.engines.cancel.set()
+        self.engines.close()
+
+    def _config_problems(self, plans: Sequence[Plan]) -> list[Problem]:
+        problems = []
+        for plan in plans:
+            assert plan.stack
+            for index, overrides in enumerate(plan.runs):
+                problems += check_config(
+                    self.target,
+                    plan.stack,
+                    plan.config_path,
+                    overrides,
+                    plan.case.ngpu,
+                    ask=functools.partial(self.engines.ask, plan.stack, plan.env, plan.cwd),
+                    cache_dir=None if self.settings.no_cache else self.settings.cache_root,
+                    origin=f"case '{plan.name}'",
+                    cwd=plan.cwd,
+                    env=plan.env,
+                    first_run=index == 0 and not plan.case.needs,
+                )
+        return problems
+
+    def _attempts(self, plan: Plan, priority: float) -> CaseResult:
+        assert plan.stack
+        case_folder.prepare(plan)
+        checks = self.registry.checks_named(plan.case.checks)
+        attempts: list[Attempt] = []
+        while True:
+            trial = self.active[plan.name] = CaseTrial(
+                plan, self.engines, self._defects.values(), self.mode, priority, self._since
+            )
+            try:
+                result = judge(trial, checks, self._signatures)
+            finally:
+                del self.active[plan.name]
+            seconds = sum(span.end - span.start for span in trial.spans)  # without the wait for devices
+            if not (result.triage and result.triage.transient and len(attempts) < self.settings.retries):
+                break
+            shelf = case_folder.shelve_attempt(plan, len(attempts) + 1)
+            attempts.append(Attempt(seconds, str((shelf / "test.log").relative_to(self.out)), result.triage))
+        return replace(
+            result,
+            status="flaky" if attempts and result.status == "passed" else result.status,
+            seconds=seconds + sum(attempt.seconds for attempt in attempts),
+            description=str(plan.case.test_descr),
+            stack=plan.stack.name,
+            ranks=plan.case.ngpu,
+            log=f"{plan.name}/test.log",
+            repro=f"{plan.name}/repro.sh",
+            attempts=tuple(attempts),
+        )
+
+
+@contextlib.contextmanager
+def open_session(settings: Settings, out: Path) -> Iterator[Session]:
+    with contextlib.closing(Session(settings, out)) as session:
+        yield session

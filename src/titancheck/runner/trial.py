@@ -1,0 +1,167 @@
+"""One attempt at one case: its own launches, and those that its checks ask for."""
+
+import contextlib
+import json
+import socket
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from titancheck.cases.arguments import parse_overrides, to_argv
+from titancheck.checks.completes import find_flaw
+from titancheck.checks.defects import Defect, matching
+from titancheck.checks.trial import LaunchFailed, Variant
+from titancheck.files import read_toml
+from titancheck.launch.job import Job
+from titancheck.launch.nodes import remote_lease
+from titancheck.launch.pool import Lease, Pool
+from titancheck.launch.records import Records, read_records
+from titancheck.launch.watch import watch
+from titancheck.plan.backend import REMOTE_LAUNCHERS
+from titancheck.plan.config import merge
+from titancheck.plan.planning import Plan, rank_environment
+from titancheck.plan.visibility import only_devices
+from titancheck.report.model import Span
+from titancheck.runner.engines import Engines, spec_for
+from titancheck.runner.reference_key import code_digest, newest_change, reference_key
+
+# A check's launch writes below its own dump folder, and reports to no tracking service.
+_CONTAINED = {
+    "checkpoint.folder": "checkpoint",
+    "metrics.enable_wandb": False,
+    "metrics.enable_tensorboard": False,
+}
+
+
+class CaseTrial:
+    """The runner's side of `checks.trial.Trial`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        engines: Engines,
+        defects: Iterable[Defect],
+        mode: str,
+        priority: float,
+        since: float,
+    ) -> None:
+        assert plan.stack
+        self.plan, self.settings, self.mode = plan, engines.settings, mode
+        self.runs: list[Records] = []
+        self.launches: list[Records] = []
+        self.spans: list[Span] = []
+        self.launcher = self.doing = ""
+        self.log = plan.folder / "test.log"
+        self._stack, self._engines, self._defects = plan.stack, engines, list(defects)
+        self._priority, self._since = priority, since
+        self._timeout = self._time_left = plan.case.timeout or engines.settings.timeout
+
+    def run_own(self, probes: Mapping[str, Any]) -> None:
+        """The case's runs as written, up to the first that does not complete."""
+        for run in range(len(self.plan.runs)):
+            variant = Variant(f"run {run + 1}", run, probes=probes)
+            self.runs.append(
+                self._launch(variant, self._folder(variant), self.plan.folder / "dump", own=True)
+            )
+            if find_flaw(self.runs[-1]):
+                return
+
+    def launch(self, variant: Variant) -> Records:
+        variant = replace(variant, set={**variant.set, **_CONTAINED})
+        folder, own = self._folder(variant), self.runs[variant.run]
+        dump = self.plan.folder / "runs" / f"{variant.dump or folder.name}.dump"
+
+        def compute(_: Path) -> bool:
+            records = self._launch(variant, folder, dump, own=False)
+            if flaw := find_flaw(records, variant.stop_after):
+                raise LaunchFailed(records, flaw.text)
+            return variant.cached and newest_change(own) < self._since
+
+        if not variant.cached or newest_change(own) >= self._since:
+            compute(folder)
+        else:
+            key = reference_key(self.plan, own, variant, code_digest(own))
+            # Without the reference's lines, --changed-since would miss what only it executes.
+            key += " with coverage" * self.settings.stack_coverage
+            if self._engines.cache.fetch(key, folder, compute, self._engines.cancel):
+                self.say(f"{variant.label}: from the cache")
+        return read_records(variant.label, folder, variant.ranks or self.plan.case.ngpu)
+
+    def ask(self, task: str, payload: dict[str, Any]) -> dict[str, Any]:
+        self.doing = task
+        return self._engines.ask(self._stack, self.plan.env, self.plan.cwd, task, payload)
+
+    def defects(self, run: int) -> list[Defect]:
+        target, records = self.plan.target, self.runs[run]
+        names = ["torch", "torchtitan", *["torchtitan_npu"] * self._stack.uses_npu]
+        versions = {name: target.packages[name].version for name in names if name in target.packages}
+        # A run that crashed while it was being built has only the config as written.
+        config = records.config or merge(read_toml(self.plan.config_path), self.plan.runs[run])
+        facts = {
+            **config,
+            **records.facts.get("layout", {}),
+            "backend": target.backend,
+            "uses_npu": self._stack.uses_npu,
+            "ranks": len(records.ranks),
+        }
+        return matching(
+            self._defects, versions, facts | {"torch": versions.get("torch", "").partition("+")[0]}
+        )
+
+    def say(self, text: str) -> None:
+        with self.log.open("a", encoding="utf-8", errors="replace") as log:
+            log.writelines(f"[titancheck] {line}\n" for line in text.splitlines())
+
+    def _folder(self, variant: Variant) -> Path:
+        folder = self.plan.folder / "runs" / variant.label.replace(" ", "-")
+        folder.mkdir(parents=True)
+        return folder
+
+    def _launch(self, variant: Variant, folder: Path, dump: Path, own: bool) -> Records:
+        plan, engines = self.plan, self._engines
+        ranks, variables = variant.ranks or plan.case.ngpu, {**plan.env, **variant.env}
+        nnodes = self.settings.nnodes if ranks % self.settings.nnodes == 0 else 1
+        env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
+        chosen = engines.launcher(self._stack, variables, plan.cwd, plan.case.launcher if own else None)
+        with chosen as (name, launcher), self._lease(name, ranks) as lease:
+            spec.write_text(json.dumps(self._spec(variant, folder, dump, name), default=str), "utf-8")
+            job = Job(
+                plan.target, self._stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
+            )
+            self.say(f"{variant.label}: {ranks} rank{'s' * (ranks > 1)}, launcher {name}")
+            self.doing, began = variant.label, time.time()
+            limits = (self._time_left if own else self._timeout, self.settings.hang_timeout)
+            local = nnodes == 1 and name in ("warm", "torchrun")
+            code, stopped, seconds = watch(launcher.start(job), job, self.log, *limits, engines.cancel, local)
+        if own:
+            self._time_left, self.launcher = self._time_left - seconds, name
+        below_out = folder.relative_to(plan.folder.parent)
+        logs = tuple(str(below_out / f"rank{rank}.log") for rank in range(ranks))
+        self.spans.append(Span(variant.label, began, time.time(), lease.devices, logs, socket.gethostname()))
+        self.launches.append(read_records(variant.label, folder, ranks, code, stopped))
+        return self.launches[-1]
+
+    @contextlib.contextmanager
+    def _lease(self, launcher: str, ranks: int) -> Iterator[Lease]:
+        backend, devices = self.plan.target.backend, self.plan.devices
+        placed = bool(devices) and backend != "cpu"  # by a scenario
+        pool = Pool(backend, devices) if placed else self._engines.pool
+        remote = launcher in REMOTE_LAUNCHERS
+        with remote_lease() if remote else pool.lease(ranks, self._priority, self._engines.cancel) as lease:
+            in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
+            yield replace(lease, env={**lease.env, **in_order})
+
+    def _spec(self, variant: Variant, folder: Path, dump: Path, launcher: str) -> dict[str, Any]:
+        spec = spec_for("train", self.plan.target, self._stack) | {
+            "argv": [*self.plan.argv(variant.run), "--job.dump_folder", str(dump)],
+            "records": str(folder),
+            "probes": dict(variant.probes),
+            "reset": list(variant.reset),
+            "set": dict(variant.set),
+            "layout_argv": to_argv(parse_overrides(variant.layout)),
+            "cut_idle": launcher == "warm",
+            "coverage": list(map(str, self._stack.sources)) if self.settings.stack_coverage else [],
+        }
+        return spec | ({"stop_after": variant.stop_after} if variant.stop_after else {})
