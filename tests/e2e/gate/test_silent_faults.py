@@ -1,0 +1,83 @@
+"""Each check fails on a fault planted in a copy of the trainer. benchmarks/planted_faults.py has the rest."""
+
+from dataclasses import replace
+
+import pytest
+from planting import FAULTS, case_for, copy_of_trainer, results_in, run_cases, titancheck
+
+SOME = (
+    "one_percent_gradient",
+    "pp_norm_by_stage",
+    "router_counts_not_summed",
+    "tie_comes_apart",
+    "ranks_read_same_data",
+    "data_rewinds_on_second_resume",
+    "q_and_k_not_permuted",
+    "weight_decay_ignored",
+)
+DDP_FIXED = [["train.py", "loss.backward()", "(loss * parallel_dims.dp_replicate).backward()"]]
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    healthy = replace(case_for("weight_decay_ignored", ["baseline"]), test_name="healthy")
+    done, _ = run_cases(
+        folder, [healthy, case_for("weight_decay_ignored", [])], command=("baseline", "record")
+    )
+    assert done.returncode == 0
+    planted = [
+        case_for(name, [FAULTS[name]["check"]], copy_of_trainer(folder / name, FAULTS[name]["edits"]))
+        for name in SOME
+    ]
+    large = [["--model.flavor debugmodel", "--training.local_batch_size 2", "--training.steps 1"]]
+    ddp = [["--parallelism.data_parallel_replicate_degree 2"]]
+    fixed = {"PYTHONPATH": str(copy_of_trainer(folder / "fixed", DDP_FIXED))}
+    others = [
+        replace(planted[0], test_name="sketched", override_args=large),
+        replace(planted[0], test_name="fixed", override_args=ddp, env_vars=fixed),
+    ]
+    return run_cases(folder, [healthy, planted[0], others[0], *planted[1:], others[1]])[1]
+
+
+@pytest.mark.parametrize("name", SOME)
+def test_the_fault_exits_0_and_is_caught(cases, name):
+    checks = cases[name]["checks"]
+    assert (checks["completes"]["status"], cases[name]["status"]) == ("passed", "failed")
+    assert FAULTS[name]["says"] in checks[FAULTS[name]["check"]]["detail"]
+
+
+def test_an_unchanged_trainer_matches_its_baseline(cases):
+    assert cases["healthy"]["checks"]["baseline"]["detail"].endswith("bit for bit")
+
+
+def test_sketches_catch_one_percent_in_one_parameter_and_nothing_else(cases):
+    parity = cases["sketched"]["checks"]["parity"]
+    assert parity["detail"].startswith("1 of 57 gradients are 1.01000 ×")
+    assert any("sketches" in note for note in parity["notes"])
+
+
+def test_a_known_defect_that_has_gone_fails_its_case(cases):
+    assert cases["fixed"]["status"] == "failed"
+    assert "no longer shows" in cases["fixed"]["checks"]["parity"]["detail"]
+
+
+def test_verify_tests_the_copy_on_pythonpath_and_fails_on_a_known_defect(tmp_path):
+    copy = copy_of_trainer(
+        tmp_path / "copy", [["train.py", "Training starts at step", "The copy starts at step"]]
+    )
+    command = ["verify", "--out", "out", "--stack", "torchtitan", "--backend", "cpu", "--checks", "parity"]
+    done = titancheck(
+        *command,
+        "--",
+        "--parallelism.pipeline_parallel_degree",
+        "2",
+        cwd=tmp_path,
+        env={"PYTHONPATH": str(copy)},
+    )
+    assert done.returncode == 1
+    assert all(words in done.stdout for words in ("are 512 ×", "pp-gradients-not-normalised", str(copy)))
+    assert (
+        "The copy starts at step"
+        in (tmp_path / "out" / results_in(tmp_path / "out")["verify"]["log"]).read_text()
+    )

@@ -1,0 +1,174 @@
+"""The pool, the cache, shards, --changed-since and --base, in real runs over a git copy of torchtitan."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from planting import copy_of_trainer, results_in
+
+from titancheck.launch.host import usable_cores
+from titancheck.plan.fingerprint import digest_paths
+
+CASES = """
+from titancheck import OverrideDefinitions as Case
+
+def generate_smoke_tests():
+    short = "--training.steps 2"
+    return [
+        Case([[short]], "", "llama", ngpu=1),
+        Case([[short, "--model.name qwen3"]], "", "qwen", ngpu=1),
+        Case([[short]], "", "fsdp", checks=["parity"]),
+        *(Case([[short]], "", name) for name in ("one", "two")),
+    ]
+"""
+QWEN = "models/qwen3/model/model.py"
+LLAMA = "models/llama3/model/model.py"
+
+
+class Fork:
+    def __init__(self, home):
+        self.home, self.root = home, home / "my fork"
+        copy_of_trainer(self.root)
+        (self.root / ".gitignore").write_text("__pycache__/\n")
+        (home / "cases.py").write_text(CASES)
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("TITANCHECK_")}
+        self.env |= {
+            "PYTHONPATH": str(self.root),
+            "TITANCHECK_BACKEND": "cpu",
+            "TITANCHECK_STACK": "torchtitan",
+            "TITANCHECK_CACHE_DIR": str(home / "cache"),
+            "TITANCHECK_POOL_DIR": str(home / "pool"),
+        }
+        self.git("init")
+        self.commit()
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        subprocess.run(["git", "-C", self.root, *identity, *arguments], check=True, capture_output=True)
+
+    def commit(self):
+        self.git("add", ".")
+        self.git("commit", "--no-gpg-sign", "-m", "a change")
+
+    def end_forward_with(self, file, statement):
+        path = self.root / "torchtitan" / file
+        before, _, after = path.read_text().rpartition("return output")
+        path.write_text(before + statement + after)
+
+    def start(self, *arguments):
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen([sys.executable, "-m", *arguments], env=self.env, cwd=self.home, **output)
+
+    def finish(self, process, code):
+        said = process.communicate()[0]
+        assert process.returncode == code, said
+        return said
+
+    def run(self, names, *options, code=0):
+        command = ["titancheck", "run", "out", "--cases", "cases.py", "--test_name", names, *options]
+        return self.finish(self.start(*command), code)
+
+    def results(self, out="out"):
+        return results_in(self.home / out)
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return Fork(tmp_path)
+
+
+def assert_no_core_was_shared(*results):
+    spans = [span for cases in results for case in cases.values() for span in case["spans"]]
+    assert len(spans) > 1 and all(set(span["devices"]) <= set(usable_cores()) for span in spans)
+    for one, other in itertools.combinations(spans, 2):
+        if set(one["devices"]) & set(other["devices"]):
+            assert min(one["end"], other["end"]) - max(one["start"], other["start"]) < 0.1
+
+
+def test_two_shards_share_the_pool_and_merge(fork):
+    command = ["titancheck", "run", "--cases", "cases.py", "--test_name", "llama,qwen,one,two"]
+    durations = {
+        "titancheck": "durations",
+        "format": 1,
+        "seconds": {"llama": 9, "qwen": 1, "one": 2, "two": 3},
+    }
+    (fork.home / "cases.durations.json").write_text(json.dumps(durations))
+    for process in [fork.start(*command, f"out/{i}", "--shard", f"{i}/2") for i in (1, 2)]:
+        fork.finish(process, 0)
+    assert [sorted(fork.results(f"out/{i}")) for i in (1, 2)] == [["llama"], ["one", "qwen", "two"]]
+    assert_no_core_was_shared(fork.results("out/1"), fork.results("out/2"))
+
+    fork.finish(fork.start("titancheck", "report", "out/1", "out/2", "--out", "all"), 0)
+    assert len(fork.results("all")) == 4
+    assert "shard 1/2 is missing" in fork.finish(fork.start("titancheck", "report", "out/2"), 1)
+
+
+def test_xdist_workers_share_the_pool_and_their_durations_are_saved(fork):
+    fork.run("one,two", "-n", "2", "--save-durations")
+    assert_no_core_was_shared(fork.results())
+    assert sorted(json.loads((fork.home / "cases.durations.json").read_text())["seconds"]) == ["one", "two"]
+
+
+def test_an_edit_never_meets_a_stale_reference(fork):
+    def from_cache():
+        fork.run("fsdp", "--stack-coverage")
+        assert (fork.home / "out/fsdp/runs/reference/coverage.rank0").exists()
+        return "from the cache" in (fork.home / "out/fsdp/test.log").read_text()
+
+    assert [from_cache(), from_cache()] == [False, True]
+    # Other numbers from a file of the same size and age: against the old reference, parity would fail.
+    stat = (path := fork.root / "torchtitan" / LLAMA).stat()
+    fork.end_forward_with(LLAMA, "return 2*output")
+    path.write_text(path.read_text().replace("# Copyright", "# Copyrig", 1))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert path.stat().st_size == stat.st_size
+    assert not from_cache()
+
+
+def test_a_change_chooses_its_case_and_the_base_tells_who_broke_what(fork):
+    assert "no coverage is recorded" in fork.run("llama,qwen", "--changed-since", "HEAD")
+    assert "model.py" in (fork.home / "out/stack_coverage/index.html").read_text()
+
+    assert "chose 0 of 2 cases" in fork.run("llama,qwen", "--changed-since", "HEAD")
+
+    fork.end_forward_with(QWEN, "raise ValueError('an old fault')")
+    fork.commit()
+    said = fork.run("llama,qwen", "--changed-since", "HEAD~1", code=1)
+    assert f"chose qwen: it runs code in torchtitan/{QWEN}" in said
+    assert {name: case["status"] for name, case in fork.results().items()} == {
+        "llama": "not_run",
+        "qwen": "failed",
+    }
+
+    fork.end_forward_with(LLAMA, "raise ValueError('a new fault')")
+    checkout = [fork.root, *sorted((fork.root / ".git").iterdir())]
+    before = digest_paths(checkout)
+    fork.run("llama,qwen", "--base", "HEAD", code=1)
+    assert {name: case["on_base"] for name, case in fork.results().items()} == {
+        "llama": "new",
+        "qwen": "failing",
+    }
+    assert digest_paths(checkout) == before
+
+
+@pytest.mark.parametrize("options", [(), ("-n", "2")])
+def test_an_empty_shard_passes_and_knows_the_whole_plan(fork, options):
+    fork.run("llama", "--shard", "2/2", *options)
+    results = json.loads((fork.home / "out/results.json").read_text())
+    assert (results["shard"], results["planned"], results["cases"]) == ([2, 2], ["llama"], [])
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("--shard", "3/2", "I from 1 to N"),
+        ("--base", "mian", "no commit"),
+        ("--changed-since", "", "no commit"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(fork, option, value, message):
+    said = fork.run("llama", option, value, code=4)
+    assert message in said and "Traceback" not in said and not (fork.home / "out/llama").exists()

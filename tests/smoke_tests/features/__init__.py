@@ -1,0 +1,1 @@
+"""torchtitan-npu's converters and optimizers, each against the path that it replaces."""

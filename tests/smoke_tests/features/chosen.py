@@ -1,0 +1,3 @@
+"""The session's settings, for modules that need them while they are imported. conftest.py fills this in."""
+
+settings = None

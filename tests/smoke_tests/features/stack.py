@@ -1,0 +1,26 @@
+"""Imports torchtitan-npu for the chosen backend. Test modules import this before they import torch."""
+
+from dataclasses import replace
+
+import pytest
+
+from titancheck.plan.backend import find_target
+from titancheck.worker.npu import flavours
+from titancheck.worker.prepare import prepare
+
+from . import chosen
+
+# These tests run in this interpreter, whichever one the cases are given.
+BACKEND = find_target(replace(chosen.settings, python=None)).backend
+if BACKEND == "cuda":
+    pytest.skip("torchtitan-npu does not run on cuda: use --backend cpu or npu", allow_module_level=True)
+
+prepare(BACKEND, uses_npu=True)
+flavours.register()
+
+DEVICE = BACKEND
+EMULATED = BACKEND == "cpu"
+
+
+def needs_npu(why):
+    return pytest.mark.skipif(EMULATED, reason=f"needs an NPU: {why}")

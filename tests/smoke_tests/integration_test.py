@@ -1,0 +1,143 @@
+"""The core suite. To add a case, add it to `smoke_cases`; docs/writing-cases.md has the fields.
+
+python tests/smoke_tests/integration_test.py OUT [--config_path P] [--test_name all] [--ngpu 2]
+"""
+
+import os
+import sys
+from pathlib import Path
+
+try:
+    from titancheck import OverrideDefinitions
+except ImportError:
+    ROOT = Path(__file__).resolve().parents[2]
+    PYTHON = ROOT / ".venv/bin/python"
+    if PYTHON.exists() and Path(sys.prefix).resolve() != (ROOT / ".venv").resolve():
+        os.execv(PYTHON, [str(PYTHON), *sys.argv])
+    print(
+        f"error: {sys.executable} lacks titancheck. Run 'sh {ROOT / 'build.sh'} -i' first.", file=sys.stderr
+    )
+    sys.exit(4)
+
+NPU_CONFIG = "--job.custom_config_module torchtitan_npu.config.custom_config"
+V32 = [NPU_CONFIG, "--model.name deepseek_v32", "--optimizer.swap_optimizer", "--training.local_batch_size 2"]
+LLAMA = "--model.flavor tiny_gqa"
+CP = "--parallelism.context_parallel_degree 2"
+CUSTOM_CP = [CP, "--parallelism.enable_custom_context_parallel"]
+SAVE = ["--checkpoint.enable", "--checkpoint.interval 2", "--checkpoint.no_last_save_model_only"]
+EXPORT = ["--checkpoint.enable", "--checkpoint.last_save_in_hf"]
+
+NPU = {"stack": "torchtitan-npu", "backends": ["cpu", "npu"]}
+# `resume` goes to each way of storing or splitting a checkpoint, and `export` to each model that has one.
+# `replicas` has nothing to compare where a layout shards every tensor.
+SHARDED = ["parity", "data"]
+NUMERICS = [*SHARDED, "replicas"]
+
+
+def generate_smoke_tests():
+    smoke_cases = [
+        OverrideDefinitions(
+            [[*V32, "--model.converters npu_rms_norm,npu_rope,npu_permute,npu_gmm"]],
+            "DeepSeek-V3.2 with the usual converters and the swap optimizer",
+            "deepseek_v32_base",
+            checks=[*NUMERICS, "resume"],
+            **NPU,
+        ),
+        OverrideDefinitions(
+            [[*V32, "--model.converters npu_rms_norm,npu_rope", "--training.num_mtp_modules 1"]],
+            "DeepSeek-V3.2 with multi-token prediction",
+            "deepseek_v32_mtp",
+            checks=NUMERICS,
+            **NPU,
+        ),
+        OverrideDefinitions(
+            [[*V32, *CUSTOM_CP, "--model.converters npu_dsa", "--training.mixed_precision_param bfloat16"]],
+            "DeepSeek-V3.2 with context parallelism and sparse attention",
+            "deepseek_v32_cp_dsa",
+            checks=NUMERICS,
+            **NPU,
+        ),
+        OverrideDefinitions(
+            [[NPU_CONFIG, "--model.name deepseek_v3", *CUSTOM_CP]],
+            "DeepSeek-V3 with Ulysses context parallelism",
+            "deepseek_v3_ulysses",
+            checks=NUMERICS,
+            **NPU,
+        ),
+        OverrideDefinitions(
+            [[NPU_CONFIG, LLAMA, *SAVE, "--checkpoint.async_mode async_with_pinned_mem"]],
+            "Asynchronous checkpoint with pinned memory",
+            "async_checkpoint",
+            checks=[*SHARDED, "resume"],
+            **NPU,
+        ),
+        OverrideDefinitions(
+            [[LLAMA, *EXPORT]],
+            "llama3 with FSDP",
+            "llama3_fsdp",
+            checks=[*SHARDED, "export"],
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--parallelism.data_parallel_replicate_degree 2"]],
+            "llama3 with DDP, in plain torchtitan under a cold torchrun",
+            "llama3_ddp",
+            checks=NUMERICS,
+            stack="torchtitan",
+            launcher="torchrun",
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--parallelism.tensor_parallel_degree 2"]],
+            "llama3 with TP",
+            "llama3_tp",
+            checks=[*NUMERICS, "resume"],
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--parallelism.pipeline_parallel_degree 2"]],
+            "llama3 with PP",
+            "llama3_pp",
+            checks=[*SHARDED, "resume"],
+        ),
+        OverrideDefinitions(
+            [[LLAMA, CP]],
+            "llama3 with ring CP",
+            "llama3_cp",
+            checks=SHARDED,
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--training.local_batch_size 4", "--training.global_batch_size 16"]],
+            "llama3 with gradient accumulation",
+            "llama3_accumulation",
+            checks=SHARDED,
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--training.mixed_precision_param bfloat16", "--activation_checkpoint.mode selective"]],
+            "llama3 with the trainer's defaults: bfloat16 and selective recomputation",
+            "llama3_defaults",
+            checks=SHARDED,
+        ),
+        OverrideDefinitions(
+            [["--model.name deepseek_v3", "--parallelism.expert_parallel_degree 2"]],
+            "DeepSeek-V3 with expert parallelism",
+            "deepseek_v3_ep",
+            checks=NUMERICS,
+        ),
+        OverrideDefinitions(
+            [["--model.name qwen3", *EXPORT]],
+            "qwen3 with FSDP",
+            "qwen3_fsdp",
+            checks=[*SHARDED, "export"],
+        ),
+        OverrideDefinitions(
+            [[LLAMA, *SAVE], [LLAMA, *SAVE, "--training.steps 6"]],
+            "Save, then resume",
+            "save_resume",
+            checks=[*SHARDED, "resume"],
+        ),
+    ]
+    return smoke_cases
+
+
+if __name__ == "__main__":
+    from titancheck.cli import main
+
+    sys.exit(main(["run", "--cases", __file__, *sys.argv[1:]]))

@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+from fake_records import built, records, step
+
+from titancheck.checks.defects import Defect, load_defects
+from titancheck.checks.noise import FLOAT32
+from titancheck.checks.parity.compare import compare, measure_noise
+from titancheck.checks.parity.conclude import conclude
+from titancheck.checks.parity.explain import explain
+
+TRUTH = {name: np.random.default_rng(seed).normal(size=32) for seed, name in enumerate("abc")}
+
+
+@pytest.fixture
+def launch(tmp_path_factory):
+    def write(*ranks, loss=6.0, bias=1, number=1):
+        """One step. Each rank is a shard key and its gradients by name."""
+        folder, events = tmp_path_factory.mktemp("run"), []
+        for rank, (key, gradients) in enumerate(ranks):
+            once = TRUTH["a"] * (key != "1")
+            kept = [("gradient", *pair) for pair in gradients.items()]
+            kept += [("update", "a", once), ("bias update", "bias", once * bias)]
+            index = [
+                {"kind": kind, "name": name, "key": key, "shape": [32], "size": 32} for kind, name, _ in kept
+            ]
+            np.save(folder / f"rank{rank}.step{number}.npy", np.concatenate([values for *_, values in kept]))
+            tensors = {"event": "tensors", "step": number, "index": index, "tokens": 512, "modules": {}}
+            events.append([built(), step(number, loss=loss), tensors])
+        return records(*events, folder=folder)
+
+    return write
+
+
+@pytest.fixture
+def judge(launch):
+    def run(ours, twin_error=3e-7):
+        reference = launch(("", TRUTH))
+        tolerances = measure_noise(launch(("", scaled(1 + twin_error))), reference, FLOAT32)
+        found = compare(ours, reference, tolerances)
+        return explain(found, ours, reference) if found.first_step else "agrees"
+
+    return run
+
+
+def scaled(factor, only="abc"):
+    return {name: values * factor if name in only else values for name, values in TRUTH.items()}
+
+
+def test_shards_add_up_to_the_reference(launch, judge):
+    low = np.arange(32) < 16
+    assert judge(launch(("0", scaled(low)), ("1", scaled(~low)))) == "agrees"
+
+
+def test_one_percent_in_one_parameter_fails_however_noisy_the_twin(launch, judge):
+    assert "1 of 3 gradients" in judge(launch(("", scaled(1.01, "b"))), twin_error=0.5)
+
+
+def test_every_copy_is_compared(launch, judge):
+    assert "parameters: c" in judge(launch(("", TRUTH), ("", scaled(1.01, "c"))))
+
+
+@pytest.mark.parametrize(
+    ("factor", "words"), [(512, "512 = the step's token count"), (0.5, "1 / data_parallel_shard_degree")]
+)
+def test_a_common_factor_is_named(launch, judge, factor, words):
+    assert words in judge(launch(("", scaled(factor))))
+
+
+@pytest.mark.parametrize(
+    ("gradients", "words"),
+    [
+        ({"a": TRUTH["a"], "b": TRUTH["b"]}, "missing in the case: c"),
+        (TRUTH | {"d": TRUTH["a"]}, "missing in the reference: d"),
+        (scaled(np.nan, "a"), "1 of 3 gradients"),
+        (scaled(0), "all 3 gradients"),
+    ],
+)
+def test_what_cannot_be_compared_fails(launch, judge, gradients, words):
+    assert words in judge(launch(("", gradients)))
+
+
+def test_the_reported_loss_counts(launch, judge):
+    assert "the reported loss" in judge(launch(("", TRUTH), loss=6.01))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "loss", "confined"),
+    [("b", 6.0, True), ("bc", 6.0, False), ("c", 6.0, False), ("b", 7.0, False)],
+)
+def test_a_defect_in_some_gradients_excuses_no_others(launch, wrong, loss, confined):
+    reference = launch(("", TRUTH))
+    tolerances = measure_noise(reference, reference, FLOAT32)
+    assert (
+        compare(launch(("", scaled(2, wrong)), loss=loss), reference, tolerances).confined_to("b") == confined
+    )
+
+
+@pytest.mark.parametrize(
+    ("number", "bias", "factor", "is_listed", "status"),
+    [
+        (1, -1, 1, True, "known_defect"),
+        (1, 1, 1, True, "passed"),
+        (1, -1, 1, False, "failed"),
+        (2, -1, 1, True, "failed"),
+        (1, -1, 1.01, True, "failed"),
+    ],
+)
+def test_shape_inference_excuses_only_the_first_bias_update(launch, number, bias, factor, is_listed, status):
+    reference = launch(("", TRUTH), number=number)
+    ours = launch(("", scaled(factor, "b")), bias=bias, number=number)
+    found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
+    defects = [load_defects()["pp-shape-inference-counts-tokens"]] * is_listed
+    assert conclude(found, ours, reference, defects, None, must_show=True).status == status
+
+
+@pytest.mark.parametrize(("wrong", "named"), [("bc", True), ("c", False)])
+def test_a_defect_that_spreads_is_named_and_excuses_nothing(launch, wrong, named):
+    reference, ours = launch(("", TRUTH)), launch(("", scaled(2, wrong)))
+    found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
+    defect = Defect("leak", "It leaks", "torchtitan", "==0.2.2", {"spreads_from": "b"})
+    verdict = conclude(found, ours, reference, [defect], None, must_show=True)
+    assert (verdict.status, "may be the known defect leak" in verdict.detail) == ("failed", named)

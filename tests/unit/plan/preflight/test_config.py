@@ -1,0 +1,168 @@
+"""Over a small made-up schema. tests/e2e/preflight holds the same code to the real stacks."""
+
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from titancheck.cases.arguments import parse_overrides
+from titancheck.plan.preflight import check_config, schema
+from titancheck.plan.preflight.titan import DEGREES
+from titancheck.plan.target import Package, Stack, Target
+
+KEYS = {
+    **dict.fromkeys(DEGREES, (["int"], 1)),
+    "parallelism.data_parallel_shard_degree": (["int"], -1),
+    "parallelism.parts": (["union", ["list", ["list", ["str"]]], ["none"]], None),
+    "comm.mode": (["str"], "default"),
+    "job.custom_config_module": (["str"], ""),
+    "model.name": (["str"], "llama3"),
+    "model.flavor": (["str"], "small"),
+    "model.converters": (["list", ["str"]], []),
+    "model.hf_assets_path": (["str"], "tokenizer"),
+    "training.seq_len": (["int"], 64),
+    "training.dataset": (["str"], "c4"),
+    "training.dataset_path": (["union", ["str"], ["none"]], None),
+    "training.dtype": (["choice", "bfloat16", "float32"], "float32"),
+    "optimizer.lr": (["float"], 0.1),
+    "checkpoint.enable": (["bool"], False),
+}
+MODEL = {"flavors": {"small": {"n_heads": 4}}, "pipeline": "", "validator": ""}
+
+
+class Harness:
+    def __init__(self, folder):
+        self.folder, self.asked, self.files = folder, 0, []
+        self.stack = Stack("torchtitan", "torchtitan.train", "0.2.2", (folder / "code.py",), False)
+        self.stack.sources[0].write_text(f"# {folder.parent}")
+        (folder / "tokenizer").mkdir()
+        (folder / "tokenizer/tokenizer.json").touch()
+
+    def ask(self, task, payload):
+        self.asked += 1
+        if "absent" in payload["modules"].values():
+            return {"error": ["job.custom_config_module", "ModuleNotFoundError: absent"]}
+        return {
+            "keys": {key: {"type": type_, "default": default} for key, (type_, default) in KEYS.items()},
+            "models": {"llama3": MODEL | {"reads_tokenizer": True, "reads_text": True}},
+            "converters": {"float8": ["*"]},
+            "datasets": {"c4": "allenai/c4"},
+            "schedules": {},
+            "files": self.files,
+        }
+
+    def __call__(self, text="", flags="", ranks=2, encoding="utf-8"):
+        Path("base.toml").write_text(text, encoding)
+        target = Target(sys.executable, "3.11", {"torchtitan": Package("0.2.2", None)}, "cpu", "", (), "")
+        where = {
+            "ask": self.ask,
+            "cache_dir": self.folder / "cache",
+            "origin": "case 'a'",
+            "cwd": self.folder,
+        }
+        overrides = parse_overrides(shlex.split(flags))
+        return list(map(str, check_config(target, self.stack, Path("base.toml"), overrides, ranks, **where)))
+
+
+def new_process():
+    schema._remembered.clear()
+    schema._code_digest.cache_clear()
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    new_process()
+    return Harness(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_every_problem_at_once_with_its_line(check, encoding, newline):
+    lines = [
+        *("# größe", "[training]", "seq_length = 3", "dtype = 'flaot32'", "lr = 1"),
+        *("[model]", "flavor = 'smal'", "hf_assets_path = 'none'"),
+        *("[parallelism]", "tensor_parallel_degree = 4", "[chekpoint]"),
+    ]
+    found = check(newline.join(lines), "--optimizer.lr fast", encoding=encoding)
+    expected = [
+        ("base.toml:3", "unknown key 'training.seq_length'. Did you mean 'seq_len'?"),
+        ("base.toml:4", "Did you mean 'float32'?"),
+        ("base.toml:5", "Did you mean 'optimizer.lr'?"),
+        ("base.toml:11", "unknown section 'chekpoint'. Did you mean 'checkpoint'?"),
+        ("case 'a'", "--optimizer.lr is 'fast'. It must be a number."),
+        ("base.toml:7", "unknown llama3 flavour 'smal'. Did you mean 'small'?"),
+        ("base.toml:10", "rule 'degrees-divide-ranks'"),
+        ("base.toml:8", "none does not exist"),
+    ]
+    for line, (where, cause) in zip(found, expected, strict=True):
+        assert line.startswith(f"{where}: ")
+        assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("optimizer.lr = 1\ncheckpoint.enable = 1\ntraining.dtype = 'float16'\nmodel.converters = ''", ""),
+        ("training.seq_len = 'later'", "--training.seq-len x --training.seq_len=1_024"),
+        ("", "--checkpoint.no-enable --training.dataset C4 --training.dataset_path None"),
+        ("", "--parallelism.parts a,b c --model.converters float8,float8"),
+        ("training.dataset_path = 'someone/on-the-hub'", ""),
+        ("comm.mode = 'fake_backend'", "--parallelism.tensor_parallel_degree 4"),
+    ],
+)
+def test_what_the_trainer_accepts(check, text, flags):
+    assert check(text, flags) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("checkpoint.enable = 'false'", "", "It must be true or false"),
+        ("model.converters = 'float8'", "", "It must be a list"),
+        ("training.seq-len = 4", "", "Did you mean 'seq_len'?"),
+        ("'training.seq_len' = 4", "", "unknown key"),
+        ("training = 3", "", "'training' is a section"),
+        ("parallelism.tensor_parallel_degree = '2'", "", "It must be a whole number"),
+        ("training.dataset_path = './absent'", "", "absent does not exist"),
+        ("optimizer.swap_optimizer = true", "", "torchtitan_npu.config.custom_config"),
+        (
+            "job.custom_config_module = 'absent'\nown.key = 1",
+            "",
+            "base.toml:1: job.custom_config_module 'absent'",
+        ),
+        ("", "--checkpoint.enable true", "takes no value"),
+        ("", "--training.seq_len", "has no value"),
+        ("", "--training.seq_len 1e2", "a whole number"),
+        ("", "--model.converters a b", "with commas"),
+        ("", "--model.converters flaot8", "Did you mean 'float8'?"),
+        ("", "--model.name lama3", "Did you mean 'llama3'?"),
+        ("", "--parallelism.context_parallel_degree 0", "case 'a': rule 'degrees-positive'"),
+    ],
+)
+def test_one_mistake_is_one_problem(check, text, flags, cause):
+    (problem,) = check(text, flags)
+    assert cause in problem
+
+
+def test_a_users_entry_vouches_for_the_names_in_its_source(check):
+    check.stack = replace(check.stack, name="code", entry="code")
+    check.stack.sources[0].write_text("def main(): register_train_spec('my_model', spec)")
+    assert check(flags="--model.name my_model") == []
+    assert "unknown model 'my_modl'" in check(flags="--model.name my_modl")[0]
+
+
+@pytest.mark.parametrize("changed", ["code.py", "custom.py", "cache"])
+def test_the_schema_is_asked_for_again_only_after_a_change(check, tmp_path, changed):
+    check.files = [str(tmp_path / "custom.py")]
+    check()
+    new_process()
+    check()
+    assert check.asked == 1
+    for file in (tmp_path / "cache").rglob("*.json") if changed == "cache" else [tmp_path / changed]:
+        file.write_text("{")
+    new_process()
+    assert (check(), check.asked) == ([], 2)

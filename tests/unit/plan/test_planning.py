@@ -1,0 +1,90 @@
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from titancheck import OverrideDefinitions as Case
+from titancheck.cases.loading import Suite
+from titancheck.errors import UsageError
+from titancheck.plan.config import SHIPPED
+from titancheck.plan.planning import make_plan
+from titancheck.plan.settings import Settings
+from titancheck.plan.target import Stack, Target
+from titancheck.runner import case_folder
+
+TARGET = Target("echo", "3.11", {}, "cpu", "", (), "CPU")
+STACK = Stack("torchtitan", "torchtitan.train", "0.2.2", (), False)
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(case, target=TARGET, **settings):
+        chosen = Settings(cache_dir=tmp_path / "cache", **settings)
+        return make_plan(case, Suite((case,)), chosen, target, lambda _: STACK, tmp_path / "o u t")
+
+    return make
+
+
+def test_the_shipped_base_config_is_the_core_suites():
+    assert SHIPPED.read_text() == (Path(__file__).parents[2] / "smoke_tests/base_test.toml").read_text()
+
+
+def test_the_last_value_of_a_key_wins_and_assets_are_generated(plan):
+    argv = plan(Case([["--training.steps 2", "--training.steps=3"]], "", "a")).argv(0)
+    values = dict(zip(argv[::2], argv[1::2], strict=True))
+    assert values["--training.steps"] == "3"
+    assert Path(values["--model.hf_assets_path"], "tokenizer.json").is_file()
+
+
+def test_the_users_own_assets_are_left_alone(plan):
+    argv = plan(Case([["--model.hf_assets_path mine", "--training.dataset c4"]], "", "a")).argv(0)
+    assert argv[2:] == ["--model.hf_assets_path", "mine", "--training.dataset", "c4"]
+
+
+def test_a_case_names_the_dump_folder_of_one_that_it_needs(plan, tmp_path):
+    case = Case([["--checkpoint.initial_load_path {dump:first}/checkpoint"]], "", "a", needs=["first"])
+    assert str(tmp_path / "o u t/first/dump/checkpoint") in plan(case).argv(0)
+    with pytest.raises(UsageError, match=r"Add needs=\['first'\]"):
+        plan(replace(case, needs=[]))
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (Case([[]], "", "a", 2, True), "disabled"),
+        (Case([[]], "", "a", 4), "needs 4 ranks, and --ngpu is 2"),
+        (Case([[]], "", "a", backends=["npu"], reason="a kernel"), "needs backend npu: a kernel"),
+    ],
+)
+def test_a_case_that_cannot_run_says_why(plan, case, reason):
+    assert plan(case).not_run == reason
+
+
+def test_a_rerun_clears_its_own_files_and_no_others(plan):
+    made = plan(Case([[]], "", "a"))
+    case_folder.prepare(made)
+    (made.folder / "dump").mkdir()
+    (made.folder / "notes.txt").write_text("mine")
+    case_folder.prepare(made)
+    assert not (made.folder / "dump").exists()
+    assert (made.folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_strangers_log_is_not_overwritten(plan):
+    made = plan(Case([[]], "", "a"))
+    made.folder.mkdir(parents=True)
+    (made.folder / "test.log").write_text("mine")
+    with pytest.raises(UsageError, match="not written by titancheck"):
+        case_folder.prepare(made)
+    assert (made.folder / "test.log").read_text() == "mine"
+
+
+def test_repro_keeps_text_as_text_and_holds_no_secret(plan, tmp_path):
+    hostile = "a b; $(touch x) `y` 'z'"
+    made = plan(Case([["--job.description", hostile]], "", "a", env_vars={"HF_TOKEN": "hunter2-secret"}))
+    case_folder.prepare(made)
+    script = made.folder / "repro.sh"
+    assert "hunter2" not in script.read_text()
+    env = {"HF_TOKEN": "set", "PATH": "/usr/bin:/bin", "TMPDIR": str(tmp_path)}
+    assert hostile in subprocess.run(["sh", script], env=env, capture_output=True, text=True).stdout

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+import titancheck.pytest_plugin.front  # noqa: F401 (pytester forgets imports, and native modules load once)
+from titancheck.cli import main
+
+CASES = "from titancheck import OverrideDefinitions as Case\ndef generate_smoke_tests():\n    return [{}]\n"
+
+
+def recorded(pytester):
+    return json.loads((pytester.path / "out/results.json").read_text())
+
+
+def test_plain_tests_become_results(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        @pytest.fixture
+        def leaky():
+            yield
+            raise OSError("in teardown")
+        def test_passes(record_property): record_property("layouts", ["tp=2"])
+        def test_fails(): assert 1 == 2
+        def test_leaks(leaky): pass
+        def test_skips(): pytest.skip("needs an NPU")
+        def test_known(): pytest.xfail("a defect")
+        """
+    )
+    assert pytester.runpytest("--titancheck-out=out").ret == 1
+    cases = recorded(pytester)["cases"]
+    assert [case["status"] for case in cases] == ["passed", "failed", "failed", "not_run", "known_defect"]
+    assert (cases[0]["evidence"]["layouts"], cases[3]["reason"]) == (["tp=2"], "needs an NPU")
+
+
+def test_an_interrupted_session_is_incomplete_and_keeps_its_results(pytester):
+    pytester.makepyfile("def test_one(): pass\ndef test_two(): raise KeyboardInterrupt")
+    assert pytester.runpytest("--titancheck-out=out", no_reraise_ctrlc=True).ret == 2
+    assert (recorded(pytester)["complete"], len(recorded(pytester)["cases"])) == (False, 1)
+
+
+def test_a_session_of_skips_is_not_green(pytester):
+    pytester.makepyfile("import pytest\ndef test_one(): pytest.skip('no')")
+    assert pytester.runpytest("--titancheck-out=out").ret == 5
+
+
+def test_missing_evidence_fails_a_passing_session(pytester, monkeypatch):
+    monkeypatch.setenv("TITANCHECK_REQUIRE", "npu")
+    pytester.makepyfile("def test_one(): pass")
+    assert pytester.runpytest("--titancheck-out=out").ret == 1
+
+
+def test_cases_are_items_that_k_selects(pytester):
+    pytester.makepyfile(test_cases=CASES.format("Case([[]], '', 'fsdp'), Case([[]], '', 'tp')"))
+    pytester.runpytest("--collect-only", "-q", "-k", "tp").stdout.fnmatch_lines(
+        ["test_cases.py::tp", "*1/2*"]
+    )
+
+
+def test_duplicate_names_are_bad_usage_under_plain_pytest(pytester):
+    pytester.makepyfile(test_cases=CASES.format("Case([[]], '', 'a'), Case([[]], '', 'a')"))
+    done = pytester.runpytest()
+    assert done.ret == 4
+    assert "Traceback" not in done.stdout.str()
+
+
+def test_a_strangers_function_of_the_same_name_is_not_called(pytester):
+    pytester.makepyfile("def generate_smoke_tests(): raise SystemExit\ndef test_one(): pass")
+    pytester.runpytest().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "code", "words"),
+    [
+        ("Case([[]], '', 'fsdp')", ["--test_name", "fdsp"], 4, "Did you mean 'fsdp'"),
+        ("Case([[]], '', 'a')", ["--config_path", "absent.toml"], 4, "cannot read"),
+        ("Case([[]], '', 'a', checks=['partiy'])", [], 4, "Did you mean 'parity'"),
+        ("Case([[]], '', 'a')", ["--launcher", "worm"], 4, "Did you mean 'warm'"),
+        ("Case([[]], '', 'a', disabled=True)", [], 5, "nothing ran"),
+        ("Case([[]], '', 'a', 8)", ["--test_name", "a"], 1, "asked for by name"),
+    ],
+)
+def test_run_never_exits_0_without_running(pytester, capsys, case, flags, code, words):
+    file = pytester.makepyfile(cases=CASES.format(case))
+    assert main(["run", "out", "--cases", str(file), "--backend", "cpu", *flags]) == code
+    printed = "".join(capsys.readouterr())
+    assert words in printed
+    assert "Traceback" not in printed

@@ -1,0 +1,158 @@
+"""Messages of torch, NCCL, CANN and the frameworks, each as the error that ends a run."""
+
+import pytest
+
+from titancheck.triage.engine import diagnose_text
+from titancheck.triage.signatures import load_signatures
+
+MESSAGES = {
+    "environment": [
+        "OSError: [Errno 28] No space left on device",
+        "OSError: [Errno 122] Disk quota exceeded",
+        "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. It is possible that",
+        "RuntimeError: Found no NVIDIA driver on your system.",
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+        "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized",
+        "ImportError: libhccl.so: cannot open shared object file: No such file or directory",
+        "ImportError: /lib64/libstdc++.so.6: version `GLIBCXX_3.4.29' not found",
+        "PermissionError: [Errno 13] Permission denied: '/outputs/checkpoint'",
+        "OSError: CUDA_HOME environment variable is not set. Please set it to your CUDA install root.",
+        "RuntimeError: Unsupported soc version: Ascend310B4",
+        "OSError: [Errno 24] Too many open files",
+        "OSError: 设备上没有空间",
+    ],
+    "dependency": [
+        "ModuleNotFoundError: No module named 'flash_attn'",
+        "ImportError: flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
+        "AttributeError: module 'torch.distributed' has no attribute 'set_timeout'",
+        "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
+        "RuntimeError: operator torchvision::nms does not exist",
+        "AssertionError: Torch not compiled with CUDA enabled",
+        "RuntimeError: torch_npu version 2.1.0 does not match torch version 2.5.1",
+        "RuntimeError: torchft is not installed. Please install it.",
+    ],
+    "config": [
+        "ValueError: Invalid field names in <class 'Training'> data: {'seq_length'}.",
+        "AssertionError: global batch size (30) is not divisible by micro batch size (4)",
+        "ValueError: Total number of attention heads (28) must be divisible by tensor parallel size (8).",
+        "omegaconf.errors.ConfigAttributeError: Key 'lr' is not in struct",
+        "tomllib.TOMLDecodeError: Invalid value (at line 3, column 9)",
+        "RuntimeError: CUDA error: invalid device ordinal",
+        "AssertionError: warmup_steps should be less than lr_decay_steps",
+        "ValueError: Please specify `max_steps` in streaming mode.",
+    ],
+    "out_of_memory": [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
+        "RuntimeError: CUDA error: out of memory",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "ValueError: No available memory for the cache blocks.",
+        "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
+        "MemoryError",
+        "RuntimeError: 显存不足",
+    ],
+    "communication": [
+        "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv",
+        "RuntimeError: Detected mismatch between collectives on ranks.",
+        "RuntimeError: NCCL Error 1: unhandled cuda error (run with NCCL_DEBUG=INFO for details)",
+        "RuntimeError: OpParamMaker.cpp:281 OPS function error: HcclAllreduce, error code is 6",
+    ],
+    "rendezvous": [
+        "torch.distributed.DistNetworkError: The server socket has failed to listen. name: EADDRINUSE",
+        "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+        "torch.distributed.DistNetworkError: The client socket has timed out after 600000ms",
+        "ValueError: env:// rendezvous: environment variable RANK expected, but not set",
+    ],
+    "data": [
+        "datasets.exceptions.DatasetNotFoundError: Dataset 'c5' doesn't exist on the Hub",
+        "RuntimeError: stack expects each tensor to be equal size, but got [3] at entry 0",
+        "ValueError: num_samples should be a positive integer value, but got num_samples=0",
+        "FileNotFoundError: Unable to find '/data/train.jsonl'",
+        "IndexError: index out of range in self",
+    ],
+    "checkpoint": [
+        "FileNotFoundError: --checkpoint.load_step=5 but checkpoint out/step-5 is not found.",
+        "RuntimeError: Missing key in checkpoint state_dict: layers.0.attention.wq.weight.",
+        "_pickle.UnpicklingError: invalid load key, 'v'.",
+        "_pickle.UnpicklingError: Weights only load failed.",
+        "ValueError: Can't find a valid checkpoint at saves/checkpoint-500",
+        "RuntimeError: [enforce fail at inline_container.cc:595] . unexpected pos 64 vs 0",
+    ],
+    "numerics": [
+        "AssertionError: Rank 11: found NaN in local grad norm in backward pass",
+        "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
+        "RuntimeError: The total norm of order 2.0 for gradients from `parameters` is non-finite",
+        "ValueError: Loss is NaN at step 40",
+    ],
+    "device": [
+        "RuntimeError: CUDA error: an illegal memory access was encountered",
+        "torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered",
+        "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
+        "RuntimeError: call aclnnMatmul failed, detail:EZ1001: self not implemented for DT_DOUBLE",
+        "torch.distributed.DistBackendError: [Rank 1] watchdog thread terminated: CUDA error: unknown error",
+    ],
+    "compile": [
+        "torch._dynamo.exc.Unsupported: Graph break under GenericContextWrappingVariable",
+        "torch._inductor.exc.CppCompileError: C++ compile error",
+        "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072",
+        "subprocess.CalledProcessError: Command '['/usr/bin/gcc', 'a.c']' returned non-zero exit status 1.",
+        "RuntimeError: Error building extension 'fused_adam'",
+    ],
+    "code": [
+        "TypeError: forward() got an unexpected keyword argument 'enable_gqa'",
+        "UnboundLocalError: cannot access local variable 'loss'",
+        "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x8 and 16x8)",
+        "ImportError: cannot import name 'a' from partially initialized module 'b'",
+        "KeyError: 'labels'",
+        "ValueError: too many values to unpack (expected 2)",
+        "AssertionError",
+    ],
+    "unknown": ["mylib.FrobnicationError: the widget is upside down", "RuntimeError: no luck"],
+}
+LINES = {
+    "environment": [
+        "slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2025-01-01T10:00:00 DUE TO TIME LIMIT ***",
+        "run.sh: line 4: torchrun: command not found",
+        "##[error]The runner has received a shutdown signal.",
+        "ERROR: Job failed (system failure): prepare environment: waiting for pod running",
+        "docker: Error response from daemon: could not select device driver",
+    ],
+    "dependency": ["ERROR: No matching distribution found for torch-npu==9"],
+    "config": [
+        "pretrain_gpt.py: error: unrecognized arguments: --use-flash",
+        "│ Unrecognized options: --training.seq_length, 4 │",
+    ],
+    "out_of_memory": [
+        "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.",
+        "      Reason:       OOMKilled",
+        "run.sh: line 9:  4121 Killed                  python train.py",
+    ],
+    "numerics": ["[titan] - root - INFO - step:  7  loss:     nan  grad_norm:     nan"],
+    "code": ["Fatal Python error: Segmentation fault"],
+}
+
+
+def rows(table):
+    return [(kind, text) for kind, texts in table.items() for text in texts]
+
+
+@pytest.mark.parametrize(("kind", "message"), rows(MESSAGES))
+def test_exception(kind, message):
+    log = f'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n{message}\n'
+    diagnosis = diagnose_text(log)
+    assert (diagnosis.kind, diagnosis.cause) == (kind, message)
+    assert diagnosis.advice
+    assert diagnosis.transient == ("EADDRINUSE" in message)
+
+
+@pytest.mark.parametrize(("kind", "line"), rows(LINES))
+@pytest.mark.parametrize("ending", ["", "##[error]Process completed with exit code 1.\n"])
+def test_line_without_a_traceback(kind, line, ending):
+    diagnosis = diagnose_text(f"starting\n{line}\n{ending}")
+    assert (diagnosis.kind, diagnosis.cause) == (kind, line.strip())
+
+
+def test_names_are_unique_and_few_causes_are_transient():
+    signatures = load_signatures().all
+    assert len({signature.name for signature in signatures}) == len(signatures)
+    transient = {signature.name for signature in signatures if signature.transient}
+    assert transient == {"port-in-use", "data-worker-killed", "data-queue-lost"}

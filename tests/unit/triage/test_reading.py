@@ -1,0 +1,81 @@
+import bz2
+import gzip
+import io
+import lzma
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from titancheck.errors import UsageError
+from titancheck.triage.engine import diagnose_file, diagnose_text
+from titancheck.triage.reading import BLOCK, notable_lines, read_blocks
+from titancheck.triage.signatures import load_signatures
+
+CAUSE = "RuntimeError: 显存不足"
+LOG = f"starting\n[rank3]: {CAUSE}\n"
+STEP = "INFO step: 1 loss: 2.5 tokens per second: 1000, and enough text to make a line of the usual length\n"
+FORMS = {
+    "bom": LOG.encode("utf-8-sig"),
+    "crlf": LOG.replace("\n", "\r\n").encode(),
+    "utf-16": LOG.encode("utf-16"),
+    "utf-16 without a mark": LOG.encode("utf-16-le"),
+    "big-endian": LOG.encode("utf-16-be"),
+    "no-break spaces": LOG.replace(" ", "\xa0").encode(),
+    "gbk": LOG.encode("gbk"),
+    "invalid bytes and NUL": b"\xc3\x28\xff\0\0" + LOG.encode(),
+    "colours": LOG.replace("Runtime", "\x1b[1;31mRuntime\x1b[0m").encode(),
+    "progress bar": LOG.replace("[rank3]", " 10%|#\r 20%|##\r[rank3]").encode(),
+    "gzip": gzip.compress(LOG.encode()),
+    "gzip of utf-16": gzip.compress(LOG.encode("utf-16")),
+    "bzip2": bz2.compress(LOG.encode()),
+    "xz": lzma.compress(LOG.encode()),
+}
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_forms_of_one_log(tmp_path, content):
+    (tmp_path / "log").write_bytes(content)
+    found = diagnose_file(tmp_path / "log")
+    assert (found.kind, found.cause, found.rank, found.line) == ("out_of_memory", CAUSE, 3, 2)
+
+
+def test_a_cut_gzip_is_not_healthy(tmp_path):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(STEP.encode() * 50)[:-12])
+    found = diagnose_file(tmp_path / "log.gz")
+    assert found.kind == "unknown"
+    assert "damaged" in found.advice
+
+
+def test_a_binary_file_is_not_healthy(tmp_path):
+    (tmp_path / "logs.zip").write_bytes(bytes(range(256)) * 8)
+    assert diagnose_file(tmp_path / "logs.zip").signature == "not-text"
+
+
+def test_a_missing_file_is_a_usage_error(tmp_path):
+    with pytest.raises(UsageError, match="cannot read"):
+        diagnose_file(tmp_path / "absent.log")
+
+
+@settings(derandomize=True, max_examples=4, deadline=None, database=None)
+@given(st.integers(-3, 3))
+def test_a_traceback_across_blocks_is_whole(shift):
+    before = 5 * BLOCK // len(STEP) + shift
+    frames = "".join(f'  File "{name}.py", line 1, in {name}\n' for name in "uvwxyz")
+    failure = f"Traceback (most recent call last):\n{frames}KeyError: 'x'\nERROR: Job failed\n"
+    found = diagnose_text(STEP * before + failure + "cleaning up a folder or two after the job\n" * 8000)
+    assert (found.cause, found.line, len(found.chain)) == ("KeyError: 'x'", before + 8, 6)
+
+
+@pytest.mark.parametrize("offset", [2000, 3 * BLOCK - 10, 3 * BLOCK + 10_000])
+def test_an_error_inside_a_huge_line(offset):
+    found = diagnose_text("x" * offset + " CUDA out of memory " + "y" * 4 * BLOCK + "\nERROR: Job failed")
+    assert (found.kind, found.line) == ("out_of_memory", 1)
+    assert "CUDA out of memory" in found.cause
+
+
+def test_repeated_warnings_are_not_read_again():
+    log = "".join(f"{STEP}WARNING {n}: Connection reset by peer\n" for n in range(20_000)).encode()
+    lines = list(notable_lines(read_blocks(io.BytesIO(log)), load_signatures().alarms))
+    assert len(lines) < 4000
+    assert lines[-1] == (40_000, "WARNING 19999: Connection reset by peer")

@@ -1,0 +1,96 @@
+"""The cpu backend's stand-ins, against torch's own. None is installed: that would outlast the test."""
+
+import contextlib
+import importlib
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
+
+from titancheck.worker.cpu import attention, experts, imports, memory, stand_ins
+
+
+def tensors(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, dtype=torch.float64, generator=generator).requires_grad_() for shape in shapes]
+
+
+def assert_same_values_and_gradients(found, expected, inputs):
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out.square().sum(), inputs) for out in (found, expected))
+    )
+
+
+def test_flex_attention_applies_the_mask_and_the_score_function():
+    inputs = tensors((2, 4, 8, 3), (2, 2, 8, 3), (2, 2, 8, 5))
+    mask = create_block_mask(
+        lambda b, h, q, kv: (kv <= q) & (kv >= b * (q // 4) * 4), 2, None, 8, 8, "cpu", 2
+    )
+    found = attention.flex_attention(*inputs, lambda s, b, h, q, kv: s + 0.25 * h * kv, mask, enable_gqa=True)
+    allowed = torch.ones(2, 1, 8, 8).tril().bool()
+    allowed[1, :, 4:, :4] = False
+    bias = (0.25 * torch.arange(4.0)[:, None, None] * torch.arange(8.0)).double().where(allowed, -torch.inf)
+    expected = F.scaled_dot_product_attention(*inputs, bias, enable_gqa=True)
+    assert_same_values_and_gradients(found, expected, inputs)
+    assert "flex_attention" in stand_ins
+
+
+def test_flex_attention_skips_the_blocks_that_the_mask_does_not_list():
+    query, key, value = tensors(*[(1, 1, 4, 3)] * 3)
+    counts, blocks = torch.tensor([[[1, 0]]]).int(), torch.tensor([[[[1, 0], [0, 1]]]]).int()
+    out = attention.flex_attention(
+        query, key, value, block_mask=BlockMask.from_kv_blocks(counts, blocks, BLOCK_SIZE=2)
+    )
+    expected = F.scaled_dot_product_attention(query[:, :, :2], key[:, :, 2:], value[:, :, 2:])
+    torch.testing.assert_close(out, F.pad(expected, (0, 0, 0, 2)))
+
+
+def test_varlen_attention_keeps_documents_apart():
+    inputs = tensors(*[(7, 2, 3)] * 3)
+    bounds = torch.tensor([0, 3, 7])
+    found = attention.varlen_attn(*inputs, bounds, bounds, 4, 4, window_size=(-1, 0))
+    allowed = torch.block_diag(torch.ones(3, 3), torch.ones(4, 4)).tril().bool()
+    expected = F.scaled_dot_product_attention(*(t.transpose(0, 1) for t in inputs), allowed).transpose(0, 1)
+    assert_same_values_and_gradients(found, expected, inputs)
+
+
+def test_unequal_heads_are_refused_as_on_a_device():
+    with pytest.raises(ValueError, match="enable_gqa"):
+        attention.flex_attention(*tensors((1, 4, 2, 3), (1, 2, 2, 3), (1, 2, 2, 3)))
+
+
+def test_integers_are_counted():
+    counts = experts.histc(torch.tensor([3, 0, 3, 1]), bins=4, min=0, max=4)
+    assert (counts.tolist(), counts.dtype) == ([1, 1, 0, 2], torch.int64)
+
+
+def test_pinning_copies_once():
+    plain = torch.ones(4)
+    pinned = memory._pin_memory(plain)
+    assert pinned.data_ptr() != plain.data_ptr()
+    assert memory._pin_memory(pinned.view(2, 2)).data_ptr() == pinned.data_ptr()
+
+
+def test_a_hook_surrounds_the_import_of_matching_modules_only(tmp_path, monkeypatch):
+    for name in ("hooked_module", "other_module"):
+        (tmp_path / f"{name}.py").write_text("ready = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    seen = []
+
+    @contextlib.contextmanager
+    def watch(module):
+        seen.append(hasattr(module, "ready"))
+        yield
+        seen.append(module.ready)
+
+    imports.around_import("hooked_*", watch)
+    for name in ("hooked_module", "other_module"):
+        importlib.import_module(name)
+        del sys.modules[name]
+    assert seen == [False, True]
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("hooked_but_absent")
