@@ -1,15 +1,16 @@
-"""torchtitan 0.3 in another interpreter, which lacks titancheck. scripts/newer_torchtitan.sh builds one."""
+"""torchtitan 0.3 or 0.4, in an interpreter that lacks titancheck. scripts/newer_torchtitan.sh builds one."""
 
 import os
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from planting import SMALL, copy_of_trainer, results_in, run_cases, titancheck
 
 from titancheck import OverrideDefinitions
 from titancheck.launch.records import read_records
-from titancheck.plan.interpreter import survey
+from titancheck.plan.interpreter import release, survey
 
 VARIABLE = "NEWER_TORCHTITAN_PYTHON"
 PYTHON = str(Path(os.environ.get(VARIABLE, "")).absolute())
@@ -22,8 +23,11 @@ LAYOUTS = {
     "tp": "--parallelism.tensor_parallel_degree 2",
     "pp": "--parallelism.pipeline_parallel_degree 2",
     "ddp": "--parallelism.data_parallel_replicate_degree 2",
+    "cp": "--parallelism.context_parallel_degree 2 --training.seq_len 256 --training.local_batch_size 2",
+    "accumulation": "--training.local_batch_size 4 --training.global_batch_size 16",
+    "ep": "--model.name deepseek_v3 --model.flavor tiny --parallelism.expert_parallel_degree 2",
 }
-RECIPE = """
+RECIPE_0_3 = """
 from torchtitan.models.llama3 import model_registry
 from torchtitan.models.llama3.config_registry import llama3_debugmodel_ce_loss
 
@@ -36,12 +40,62 @@ def small():
     config.checkpoint.folder = {precious!r}
     return config
 """
+# Its layout is built into its model, and the reference must be built without it.
+RECIPE_0_4 = """
+from torchtitan.components.checkpointer import CheckpointManager
+from torchtitan.components.data import ConcatThenSplitPackingConfig, HuggingFaceRandomAccessSource
+from torchtitan.components.data import SingleDatasetConfig
+from torchtitan.components.data.text_datasets import TextProcessor
+from torchtitan.config.transform import ContextParallelTransform, apply_transforms
+from torchtitan.models.common.attention import FlexInnerAttention
+from torchtitan.models.common.attention.cp_attention import UlyssesFlexInnerAttention
+from torchtitan.models.llama3 import build_model_config
+from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel_ce_loss
+
+
+def small():
+    config = llama3_debugmodel_ce_loss(seq_len=128)
+    config.parallelism.context_parallel_degree = 2
+    config.model = build_model_config(
+        "tiny_gqa", parallelism=config.parallelism, seq_len=128, attn_backend="flex"
+    )
+    config.model.local_compile_regions = []
+    config.loss.global_vocab_size = config.model.vocab_size
+    source = HuggingFaceRandomAccessSource.Config(path="own_data", split="train")
+    dataset = SingleDatasetConfig(source=source, processor=TextProcessor.Config())
+    config.dataloader.dataset = ConcatThenSplitPackingConfig(dataset=dataset)
+    config.checkpointer = CheckpointManager.Config(folder={precious!r})
+    ulysses = ContextParallelTransform(inner_attention_map={{FlexInnerAttention: UlyssesFlexInnerAttention}})
+    return apply_transforms(config, [ulysses])
+"""
 OWN = ("--module", "recipes", "--config", "small")
-CLIPPING = "            grad_norm = dist_utils.clip_grad_norm_("
-ONE_PERCENT = f"""
-            if parallel_dims.world_size > 1:
-                self.model_parts[0].layers["1"].attention.wo.weight.grad.mul_(1.01)
-{CLIPPING}"""
+ONE_PERCENT = (
+    "self.model_parts[0].layers['1'].attention.wo.weight.grad"
+    ".mul_(1.01 if torch.distributed.get_world_size() > 1 else 1)"
+)
+
+
+class Version(NamedTuple):
+    recipe: str
+    native_flags: str
+    clipping: tuple[str, str]  # a file, and how the statement starts that clips
+    full_recomputation: str  # as its log says
+
+
+VERSIONS = {
+    (0, 3): Version(
+        RECIPE_0_3,
+        "--training.seq_len 32 activation-checkpoint:selective",
+        ("trainer.py", "grad_norm = dist_utils.clip_grad_norm_("),
+        "Applied FullAC",
+    ),
+    (0, 4): Version(
+        RECIPE_0_4,
+        "--training.max_context_length 32 --activation_checkpoint.mode selective",
+        ("training_engine.py", "grad_norm = self.optim.step("),
+        "Applied FullActivationRematConfig",
+    ),
+}
 
 
 def case(name, *arguments, checks=("parity",), **more):
@@ -49,23 +103,35 @@ def case(name, *arguments, checks=("parity",), **more):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def installed():
+    return survey(PYTHON, ["torchtitan"])[1]["torchtitan"]
+
+
+@pytest.fixture(scope="module")
+def version(installed):
+    return VERSIONS[release(installed.version)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, version):
     path = tmp_path_factory.mktemp("newer")
-    (path / "recipes.py").write_text(RECIPE.format(precious=str(path / "precious")))
+    (path / "recipes.py").write_text(version.recipe.format(precious=str(path / "precious")))
     (path / "own_data").mkdir()
     (path / "own_data/data.jsonl").write_text('{"text": "ba be bi bo bu"}\n' * 2000)
     return path
 
 
 @pytest.fixture(scope="module")
-def results(folder):
-    installed = survey(PYTHON, ["torchtitan"])[1]["torchtitan"].path
-    faulty = copy_of_trainer(folder / "faulty", [["trainer.py", CLIPPING, ONE_PERCENT]], installed)
-    translated = "--optimizer.lr 0.002 --activation_checkpoint.mode full --training.dataloader.no_pin_memory"
+def results(folder, installed, version):
+    file, clipping = version.clipping
+    faulty = copy_of_trainer(
+        folder / "faulty", [[file, clipping, f"{ONE_PERCENT}; {clipping}"]], installed.path
+    )
+    translated = "--optimizer.lr 0.002 --activation_checkpoint.mode full --lr_scheduler.warmup_steps 1"
     cases = [
         case("fsdp", SMALL, checks=["all"]),
         *(case(name, SMALL, flag) for name, flag in LAYOUTS.items()),
-        case("recipe", *OWN, "--training.seq_len 32 activation-checkpoint:selective"),
+        case("recipe", *OWN, version.native_flags),
         case("translated", SMALL, translated, checks=["completes"]),
         case("planted", SMALL, env_vars={"PYTHONPATH": str(faulty)}),
     ]
@@ -97,10 +163,10 @@ def test_a_planted_gradient_fault_fails(results):
     assert "layers.1.attention.wo.weight" in checks["parity"]["detail"]
 
 
-def test_keys_of_the_older_release_reach_the_trainer(results, folder):
+def test_keys_of_the_older_release_reach_the_trainer(results, folder, version):
     records = first_run(folder / "out", "translated")
-    assert max(step["lr"][0] for step in records.ranks[0].all("step")) == pytest.approx(0.002)
-    assert "Applied FullAC" in (folder / "out/translated/test.log").read_text()
+    assert records.ranks[0].all("step")[0]["lr"][0] == pytest.approx(0.002)
+    assert version.full_recomputation in (folder / "out/translated/test.log").read_text()
 
 
 def test_a_recipe_keeps_its_model_and_data_and_is_told_what_changed(results, folder):
@@ -120,8 +186,8 @@ def test_verify_takes_a_recipe_and_keeps_out_of_its_checkpoints(folder):
 
 
 def test_preflight_catches_a_misspelling_in_either_release_s_keys(folder):
-    wrong = ("--training.seq_length", "8", "--dataloader.num_worker", "1", "--parallelism.spmd_backend", "x")
+    wrong = ("--training.seq_length", "8", "--profiler.enable_profilin", "--training.dtype", "bfloat")
     done = titancheck("preflight", "--python", PYTHON, "--backend", "cpu", "--", *OWN, *wrong, cwd=folder)
     assert done.returncode == 4
     assert [line.count("error:") for line in done.stderr.splitlines()] == [1, 1, 1]
-    assert all(fix in done.stderr for fix in ("'seq_len'?", "'num_workers'?", "'spmd_types'"))
+    assert all(fix in done.stderr for fix in ("'seq_len'?", "'enable_profiling'?", "'bfloat16'?"))

@@ -61,7 +61,7 @@ def main(args: argparse.Namespace, **more: Any) -> int:
 def _changes(config: dict[str, Any], overrides: list[str]) -> list[str]:
     """What makes a production config a short run that touches nothing of the real job's."""
     given = {override.key for override in parse_overrides(overrides)}
-    if "config" in given | config.keys():  # a recipe of torchtitan 0.3, which may hold anything
+    if "config" in given | config.keys():  # a recipe, which may hold anything
         config = {"metrics.enable_wandb": True, "checkpoint.folder": "/", **config}
     steps = config.get("training.steps", MOST_STEPS + 1)
     wanted = [

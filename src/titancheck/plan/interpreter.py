@@ -14,7 +14,7 @@ from titancheck.environ import environment
 from titancheck.errors import UsageError, did_you_mean
 from titancheck.plan.target import WORKER, WORKER_ENTRY, Package, Stack, Target
 
-SUPPORTED_TORCHTITAN = ("0.2.2", "0.3.0")
+SUPPORTED_TORCHTITAN = ("0.2.2", "0.3.0", "0.4.0")
 UNKNOWN_VERSION = "0+unknown"
 ENTRIES = {"torchtitan": "torchtitan.train", "torchtitan-npu": "torchtitan_npu.entry"}
 PATIENCE_SECONDS = 600

@@ -3,7 +3,6 @@
 import pickle
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -28,8 +27,9 @@ def answer(payload: dict[str, Any]) -> dict[str, Any]:
         pickle.loads((records / "model.pickle").read_bytes())
     )
     # By the model's own names: its state dict may split a fused parameter.
-    whole = SimpleNamespace(model_parts=[model])
-    live = {name: one.data for name, one in (shards.parameters(whole) | shards.saved_buffers(whole)).items()}
+    live = {
+        name: one.data for name, one in (shards.parameters([model]) | shards.saved_buffers([model])).items()
+    }
     dcp.load(live, checkpoint_id=records / "weights", no_dist=True)
     truth = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     try:

@@ -67,7 +67,7 @@ def _run_entry(spec: dict[str, Any], journal: Journal | None) -> None:
             from .probes.attaching import attach
 
             blanks.install()
-            adapter.on_trainer(lambda trainer: attach(trainer, spec, journal))
+            adapter.on_trainer(lambda view: attach(view, spec, journal))
         if spec.get("cut_idle"):
             _cut_final_sleep(adapter)
         warnings.filterwarnings("ignore", ".*found in sys.modules after import of package", RuntimeWarning)

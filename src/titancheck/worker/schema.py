@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,15 +41,17 @@ def _import_entry(entry: str | None) -> None:
             importlib.import_module(spec.name)
 
 
-def keys(section: Any, prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def keys(section: Any, prefix: str, without: Collection[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
     try:
         hints = typing.get_type_hints(type(section))
     except Exception:
         hints = {}
     for field in dataclasses.fields(section):
         value = getattr(section, field.name, None)
+        if prefix + field.name in without:
+            continue
         if dataclasses.is_dataclass(value):
-            yield from keys(value, f"{prefix}{field.name}.")
+            yield from keys(value, f"{prefix}{field.name}.", without)
         else:
             kind = _type(hints.get(field.name, field.type))
             yield prefix + field.name, {"type": kind, "default": _plain(value)}

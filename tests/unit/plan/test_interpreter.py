@@ -64,7 +64,7 @@ def test_default_stack(backend, extra, expected):
 @pytest.mark.parametrize(
     ("versions", "name", "message"),
     [
-        ({"torchtitan": "0.4.0"}, None, r"0\.4\.0 .* not supported.*0\.2\.2, 0\.3\.0"),
+        ({"torchtitan": "0.5.0"}, None, r"0\.5\.0 .* not supported.*0\.2\.2, 0\.3\.0, 0\.4\.0"),
         ({}, None, r"has no torchtitan \(supported: torchtitan 0\.2\.2"),
         ({"torchtitan": "0.2.2"}, "torchtitan-npu", "has no torchtitan-npu"),
         ({"torchtitan": "0.2.2"}, "torch titan", "Did you mean 'torchtitan'"),

@@ -69,7 +69,9 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     precision = noise.precision_of(own, widened=widen)
     changes: dict[str, Any] = noise.wide_types(own) if widen else {}
     if own.config.get("optimizer.eps", 1) < LEAST_ADAM_EPS:
-        changes = {**changes, "optimizer.eps": LEAST_ADAM_EPS}
+        changes["optimizer.eps"] = LEAST_ADAM_EPS
+    needs = own.facts.get("parity_needs", {})
+    changes |= {key: value for key, value in needs.items() if own.config[key] != value}
     batch = own.config["training.local_batch_size"] * own.data_ranks * own.facts["accumulation"]
     sizes = {name: size for rank in own.ranks for name, size in rank.one("built")["sizes"].items()}
     parameters = sum(sizes.values())

@@ -25,7 +25,7 @@ NEEDS = (
     ("torchtitan", "tokenizers", "<1"),
     ("torchtitan_npu", "scipy", ""),
 )
-NEEDS_FROM_0_3 = (("torchtitan", "torch", ">=2.14"),)  # for torch.distributed.set_timeout
+NEWER_TORCH: dict[tuple[int, ...], str] = {(0, 3): ">=2.14", (0, 4): ">=2.15"}  # by torchtitan's release
 OLDEST_CANN = (8, 5)  # torch-npu's README pairs none older with a torch that torchtitan accepts
 
 
@@ -44,8 +44,8 @@ def _stack_versions(target: Target, stacks: list[Stack]) -> Iterator[str]:
     if any(stack.uses_npu for stack in stacks):
         used.add("torchtitan_npu")
     versions = {name: package.version for name, package in target.packages.items()}
-    newer = release(versions.get("torchtitan", "")) >= (0, 3)
-    for user, needed, wanted in (*NEEDS, *(NEEDS_FROM_0_3 if newer else ())):
+    newer = NEWER_TORCH.get(release(versions.get("torchtitan", "")), "")
+    for user, needed, wanted in (*NEEDS, *[("torchtitan", "torch", newer)] * bool(newer)):
         if user in used and not (needed in versions and _within(versions[needed], wanted)):
             found = f"has {versions[needed]}" if needed in versions else "has none"
             yield (

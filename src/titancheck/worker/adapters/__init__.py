@@ -10,5 +10,6 @@ from typing import Any
 
 def current() -> Any:
     # By shape, since a checkout's version number says little.
-    name = "v0_3" if importlib.util.find_spec("torchtitan.trainer") else "v0_2"
+    marks = {"v0_4": "torchtitan.training_engine", "v0_3": "torchtitan.trainer"}
+    name = next((name for name, module in marks.items() if importlib.util.find_spec(module)), "v0_2")
     return importlib.import_module(f".{name}", __name__)

@@ -14,6 +14,7 @@ from torchtitan.protocols.train_spec import get_train_spec
 
 from .. import flavours, hf_config
 from .v0_2_describing import describe
+from .view import View
 
 __all__ = ["describe"]
 
@@ -63,7 +64,7 @@ def configure(spec: dict[str, Any]) -> None:
     ConfigManager.parse_args = parse_and_change
 
 
-def on_trainer(callback: Callable[[Any], None]) -> None:
+def on_trainer(callback: Callable[[View], None]) -> None:
     """Every trainer, whatever its entry module or class, hands itself to the checkpointer."""
     build = CheckpointManager.__init__
 
@@ -72,7 +73,7 @@ def on_trainer(callback: Callable[[Any], None]) -> None:
         build(self, *args, **kwargs)
         trainer = self.states["train_state"]
         trainer.checkpointer = self
-        callback(trainer)
+        callback(View(trainer))
 
     CheckpointManager.__init__ = build_and_tell
 
@@ -82,7 +83,8 @@ def is_final_sleep(caller: FrameType, seconds: float) -> bool:
 
 
 def finish_saving(trainer: Any) -> None:
-    trainer.checkpointer._async_wait()
+    if trainer.checkpointer.enable:
+        trainer.checkpointer._async_wait()
 
 
 def settings(trainer: Any) -> dict[str, Any]:
@@ -113,6 +115,7 @@ def model_facts(trainer: Any) -> dict[str, Any]:
         "vocab_size": getattr(args, "vocab_size", None),
         "tied": [["tok_embeddings.weight", "output.weight"]] if tied else [],
         "narrow": narrow,
+        "compiled_blocks": trainer.job_config.compile.enable,
         "half_only": [name for name in trainer.job_config.model.converters if name in _HALF_ONLY_CONVERTERS],
         "sharded_only": trainer.job_config.model.name in _SHARDED_ONLY_MODELS,
         # torchtitan-npu swaps Muon's state only under FSDP.
@@ -120,10 +123,6 @@ def model_facts(trainer: Any) -> dict[str, Any]:
         "exportable": bool(trainer.train_spec.state_dict_adapter)
         and hf_config.knows(trainer.job_config.model.name, args),
     }
-
-
-def is_router(module: torch.nn.Module) -> bool:
-    return hasattr(module, "top_k") and hasattr(module, "gate")
 
 
 def model_recipe(trainer: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import schema
 
 SLOW_MODELS = {"flux"}  # described only on request, as the experiments are
-_RECIPE = ("module", "config")  # torchtitan 0.3's, and so unknown keys here
+_RECIPE = ("module", "config")  # later versions', and so unknown keys here
 
 
 def describe(payload: dict[str, Any]) -> dict[str, Any]:

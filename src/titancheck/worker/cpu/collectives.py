@@ -4,6 +4,7 @@ import functools
 import inspect
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.fsdp._fully_shard import _fsdp_collectives
 
@@ -29,3 +30,29 @@ def install() -> None:
         start("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
 
     dist.init_process_group = init_process_group
+    _allow_uneven_all_to_all()
+
+
+def _allow_uneven_all_to_all() -> None:
+    """Devices exchange lists of tensors of any shapes, as experts and Muon need; gloo only flat buffers."""
+    exchange = dist.all_to_all
+
+    @functools.wraps(exchange)
+    def all_to_all(
+        output_tensor_list: list[torch.Tensor],
+        input_tensor_list: list[torch.Tensor],
+        group: Any = None,
+        async_op: bool = False,
+    ) -> Any:
+        if async_op:
+            return exchange(output_tensor_list, input_tensor_list, group, async_op)
+        wanted, given = ([t.numel() for t in side] for side in (output_tensor_list, input_tensor_list))
+        with torch.no_grad():
+            received = output_tensor_list[0].new_empty(sum(wanted))
+            sent = torch.cat([tensor.flatten() for tensor in input_tensor_list])
+            dist.all_to_all_single(received, sent, wanted, given, group)
+            for tensor, part in zip(output_tensor_list, received.split(wanted), strict=True):
+                tensor.copy_(part.view(tensor.shape))
+        return None
+
+    dist.all_to_all = all_to_all

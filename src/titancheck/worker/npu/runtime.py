@@ -24,7 +24,6 @@ def adapt_torch() -> None:
     _drop_npu_from_backends()
     _register_matmul_shardings()
     _allow_math_attention()
-    _allow_uneven_all_to_all()
     around_import("torchtitan_npu.*.swap_optimizer", _with_the_cpu_as_current_device)
 
 
@@ -79,31 +78,6 @@ def _allow_math_attention() -> None:
         return choose(backends, set_priority)
 
     torch.nn.attention.sdpa_kernel = sdpa_kernel
-
-
-def _allow_uneven_all_to_all() -> None:
-    """HCCL exchanges lists of tensors of any shapes, as Muon needs. gloo does so only for flat buffers."""
-    exchange = dist.all_to_all
-
-    @functools.wraps(exchange)
-    def all_to_all(
-        output_tensor_list: list[torch.Tensor],
-        input_tensor_list: list[torch.Tensor],
-        group: Any = None,
-        async_op: bool = False,
-    ) -> Any:
-        if async_op:
-            return exchange(output_tensor_list, input_tensor_list, group, async_op)
-        wanted, given = ([t.numel() for t in side] for side in (output_tensor_list, input_tensor_list))
-        with torch.no_grad():
-            received = output_tensor_list[0].new_empty(sum(wanted))
-            sent = torch.cat([tensor.flatten() for tensor in input_tensor_list])
-            dist.all_to_all_single(received, sent, wanted, given, group)
-            for tensor, part in zip(output_tensor_list, received.split(wanted), strict=True):
-                tensor.copy_(part.view(tensor.shape))
-        return None
-
-    dist.all_to_all = all_to_all
 
 
 @contextlib.contextmanager

@@ -6,23 +6,25 @@ from typing import Any
 
 import torch
 
+from ..adapters.view import View
 from ..journal import Journal
 from .wrapping import around
 
 
-def attach(trainer: Any, journal: Journal) -> None:
-    @around(trainer, "batch_generator")
+def attach(view: View, journal: Journal) -> None:
+    @around(*view.batches)
     def _batches(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        for inputs, labels in generate(*args, **kwargs):
+        for batch in generate(*args, **kwargs):
+            inputs, labels = view.rows(batch)
             columns = [
                 value
                 for value in (*inputs.values(), labels)
                 if torch.is_tensor(value) and value.shape[:1] == labels.shape[:1]
             ]
             journal.write(
-                "batch", step=trainer.step, samples=[_digest(columns, row) for row in range(len(labels))]
+                "batch", step=view.step, samples=[_digest(columns, row) for row in range(len(labels))]
             )
-            yield inputs, labels
+            yield batch
 
 
 def _digest(columns: list[torch.Tensor], row: int) -> str:

@@ -1,14 +1,14 @@
 """Weights and batches for parity, computed from positions alone, so that every layout gets the same."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..adapters.view import Rows, View
 from . import shards
-from .progress import data_rank
 from .wrapping import around
 
 IGNORED = -100
@@ -35,46 +35,52 @@ def bias(shard: shards.Shard, salt: tuple[int, int]) -> np.ndarray:
     return 0.01 * shards.uniform(shard.positions[0], shard.name, *salt)
 
 
-def batches(
-    trainer: Any, real: Iterator[Any], seed: int, global_batch: int, vocab_size: int
-) -> Iterator[Any]:
-    """Batches shaped like the loader's own; each data rank takes its own rows of the global batch."""
-    rank, ranks = data_rank(trainer)
-    share = global_batch // ranks
-    end_of_text = getattr(trainer.tokenizer, "eos_id", None)
-    dealt = 0
-    for like_inputs, like_labels in real:
+@dataclass
+class Batches:
+    """Each data rank takes its own rows of the global batch."""
+
+    view: View
+    seed: int
+    global_batch: int
+    vocab_size: int
+    dealt: int = 0
+
+    def like(self, real: Rows) -> Rows:
+        """The next rows, shaped like the loader's own."""
+        like_inputs, like_labels = real
         if unknown := sorted(like_inputs.keys() - {"input", "positions"}):
             raise ValueError(
                 f"parity makes up token batches, and cannot make up the loader's inputs {unknown}"
             )
-        rows, length = like_labels.shape
-        first, dealt = rank * share + dealt % share, dealt + rows
+        (rank, ranks), (rows, length), step = self.view.data_rank(), like_labels.shape, self.view.step
+        share = self.global_batch // ranks
+        first, self.dealt = rank * share + self.dealt % share, self.dealt + rows
         samples = np.arange(first, first + rows)[:, None]
-        bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", seed, trainer.step)
-        tokens = (bits % np.uint64(vocab_size)).astype(np.int64)
-        if end_of_text is not None and end_of_text < vocab_size:
+        bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", self.seed, step)
+        tokens = (bits % np.uint64(self.vocab_size)).astype(np.int64)
+        end_of_text = getattr(self.view.trainer.tokenizer, "eos_id", None)
+        if end_of_text is not None and end_of_text < self.vocab_size:
             tokens[bits >> np.uint64(59) == 0] = end_of_text  # gives document masks something to do
         labels = tokens[:, 1:].copy()
-        if trainer.step > 1:
+        if step > 1:
             # Unequal token counts show up a mean of means.
-            labels[np.arange(length) < samples * length // (2 * global_batch)] = IGNORED
+            labels[np.arange(length) < samples * length // (2 * self.global_batch)] = IGNORED
         inputs = {"input": torch.from_numpy(tokens[:, :-1].copy())}
         if "positions" in like_inputs:
-            # They restart with each document, which is how torchtitan 0.3 tells documents apart.
+            # They restart with each document, which is how torchtitan tells documents apart from 0.3 on.
             starts = np.where(np.roll(tokens[:, :-1] == end_of_text, 1, axis=1), np.arange(length), 0)
             positions = np.arange(length) - np.maximum.accumulate(starts, axis=1)
             inputs["positions"] = torch.from_numpy(positions).to(like_inputs["positions"].dtype)
-        yield inputs, torch.from_numpy(labels)
+        return inputs, torch.from_numpy(labels)
 
 
-def nudge_first_weights(trainer: Any, nudge: float) -> None:
+def nudge_first_weights(view: View, nudge: float) -> None:
     """Move the trainer's own starting weights by up to that share, to see how far rounding can carry."""
 
-    @around(trainer.checkpointer, "load")
+    @around(*view.load)
     def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
-        for name, parameter in shards.parameters(trainer).items():
+        for name, parameter in shards.parameters(view.model_parts).items():
             array = shards.values(parameter).ravel()
             for part, flat in shards.shard_of(name, parameter).chunks():
                 array[part] *= 1 + nudge * shards.uniform(flat, "nudge").astype(float)

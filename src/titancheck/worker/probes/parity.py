@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchtitan.distributed import utils as dist_utils
 
 from .. import adapters
+from ..adapters.view import View
 from ..journal import Journal
 from . import inputs, kinks, modules, routing, shards
 from .wrapping import around
 
 
-def attach(trainer: Any, asked: dict[str, Any], journal: Journal) -> None:
+def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
     adapter = adapters.current()
-    facts = adapter.model_facts(trainer)
+    facts = adapter.model_facts(view.trainer)
     rules = adapter.FUSED | asked["parameter_map"]
     drawn_as = {name: group[0] for group in facts["tied"] for name in group}
     arrays: list[np.ndarray] = []
@@ -49,14 +49,14 @@ def attach(trainer: Any, asked: dict[str, Any], journal: Journal) -> None:
             arrays.append(vector.astype(np.float32))
 
     def keep_gradients(kind: str) -> None:
-        for name, parameter in shards.parameters(trainer).items():
+        for name, parameter in shards.parameters(view.model_parts).items():
             if parameter.grad is not None:
                 keep(kind, name, parameter.grad, shards.values(parameter.grad))
 
     def drawn(name: str, parameter: torch.Tensor) -> torch.Tensor:
         array = np.empty(shards.local(parameter).shape, np.float32)
         for shard in pieces(name, parameter):
-            salt = (asked["seed"], trainer.step)
+            salt = (asked["seed"], view.step)
             array[shard.within] = inputs.weights(
                 shard, drawn_as.get(shard.name, shard.name), salt, asked["nudge"]
             )
@@ -64,51 +64,52 @@ def attach(trainer: Any, asked: dict[str, Any], journal: Journal) -> None:
 
     def biases() -> Iterator[tuple[str, torch.Tensor, np.ndarray]]:
         """Each router's balancing bias, and its value for this step."""
-        for name, buffer in shards.saved_buffers(trainer).items():
-            if name.rpartition(".")[2].startswith("expert_bias"):
-                yield name, buffer, inputs.bias(shards.shard_of(name, buffer), (asked["seed"], trainer.step))
+        for name, buffer in shards.saved_buffers(view.model_parts).items():
+            if view.is_balancing_bias(name):
+                yield name, buffer, inputs.bias(shards.shard_of(name, buffer), (asked["seed"], view.step))
 
-    @around(trainer, "batch_generator")
+    @around(*view.batches)
     def _batches(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        real = generate(*args, **kwargs)
-        for batch in inputs.batches(trainer, real, asked["seed"], asked["global_batch"], facts["vocab_size"]):
-            tokens[0] += int((batch[1] != inputs.IGNORED).sum())
-            yield batch
+        make = inputs.Batches(view, asked["seed"], asked["global_batch"], facts["vocab_size"])
+        for real in generate(*args, **kwargs):
+            rows = make.like(view.rows(real))
+            tokens[0] += int((rows[1] != inputs.IGNORED).sum())
+            yield view.batch(real, rows)
 
-    @around(dist_utils, "clip_grad_norm_")
+    @around(*view.clip)
     def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
         if factors := asked.get("factors"):  # a reference that acts out a known defect
-            for parameter in {id(one): one for one in shards.parameters(trainer).values()}.values():
+            for parameter in {id(one): one for one in shards.parameters(view.model_parts).values()}.values():
                 if parameter.grad is not None:
-                    shards.local(parameter.grad).mul_(factors[trainer.step - 1])
+                    shards.local(parameter.grad).mul_(factors[view.step - 1])
         keep_gradients("gradient")
         return clip(*args, **kwargs)
 
-    @around(trainer.optimizers, "step")
+    @around(view.optimizers, "step")
     def _optimize(step: Any, *args: Any, **kwargs: Any) -> Any:
         keep_gradients("clipped gradient")
         return step(*args, **kwargs)
 
     # Hooks, or a wrapper around torch.topk, would break a compiled graph.
-    compiled = adapter.settings(trainer).get("compile.enable")
-    activity = modules.Activity(() if compiled else trainer.model_parts)
-    ties = None if compiled else routing.Ties(trainer.model_parts, adapter.is_router, asked, journal)
+    compiled = facts["compiled_blocks"]
+    activity = modules.Activity(() if compiled else view.model_parts)
+    ties = None if compiled else routing.Ties(view.model_parts, view.is_router, asked, journal)
 
-    @around(trainer, "train_step")
+    @around(view.trainer, "train_step")
     def _step(run: Any, *args: Any, **kwargs: Any) -> Any:
         # Fresh weights each step: errors do not compound, while the optimizer's state carries on.
-        for name, parameter in shards.parameters(trainer).items():
+        for name, parameter in shards.parameters(view.model_parts).items():
             shards.local(parameter).copy_(drawn(name, parameter))
         for _, buffer, start in biases():
             shards.local(buffer).copy_(torch.from_numpy(start))
-        with ties.step(trainer.step) if ties else contextlib.nullcontext():
+        with ties.step(view.step) if ties else contextlib.nullcontext():
             outcome = run(*args, **kwargs)
-        for name, parameter in shards.parameters(trainer).items():
+        for name, parameter in shards.parameters(view.model_parts).items():
             keep("update", name, parameter, shards.values(parameter) - shards.values(drawn(name, parameter)))
         for name, buffer, start in biases() if asked["bias_updates"] else ():
             keep("bias update", name, buffer, shards.values(buffer) - start)
-        np.save(journal.path(f"step{trainer.step}.npy"), np.concatenate(arrays))
-        journal.write("tensors", step=trainer.step, index=index, tokens=tokens[0], modules=activity.take())
+        np.save(journal.path(f"step{view.step}.npy"), np.concatenate(arrays))
+        journal.write("tensors", step=view.step, index=index, tokens=tokens[0], modules=activity.take())
         arrays.clear()
         index.clear()
         tokens[0] = 0

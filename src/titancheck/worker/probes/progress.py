@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torchtitan.distributed import utils as dist_utils
 
 from .. import adapters
+from ..adapters.view import View
 from ..journal import Journal
 from . import shards
 from .wrapping import around
@@ -19,53 +19,43 @@ from .wrapping import around
 DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 
 
-def data_rank(trainer: Any) -> tuple[int, int]:
-    """This rank's place among those that read different samples, and how many there are."""
-    if not trainer.parallel_dims.dp_enabled:
-        return 0, 1
-    mesh = trainer.parallel_dims.get_mesh("batch")
-    return mesh.get_local_rank(), mesh.size()
-
-
-def attach(trainer: Any, spec: dict[str, Any], journal: Journal) -> None:
-    journal.write("built", **_facts(trainer, spec["entry"]))
+def attach(view: View, spec: dict[str, Any], journal: Journal) -> None:
+    journal.write("built", **_facts(view, spec["entry"]))
     now: dict[str, Any] = {}
     first_weights: dict[str, float] = {}
 
-    @around(trainer.checkpointer, "load")
+    @around(*view.load)
     def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
-        first_weights.update(_fingerprints(trainer))
+        first_weights.update(_fingerprints(view))
         blank = [name for name, value in first_weights.items() if math.isnan(value)]
-        journal.write("start", step=trainer.step, loaded=bool(loaded), blank=blank)
+        journal.write("start", step=view.step, loaded=bool(loaded), blank=blank)
         if blank:
             sys.exit(f"titancheck: {len(blank)} parameters hold no value, among them {blank[0]}")
         return loaded
 
-    @around(trainer, "forward_backward_step")
+    @around(*view.forward_backward)
     def _forward_backward(run: Any, *args: Any, **kwargs: Any) -> Any:
-        loss = run(*args, **kwargs)
-        now.setdefault("losses", []).append(shards.local(loss))
-        return loss
+        outcome = run(*args, **kwargs)
+        now.setdefault("losses", []).append(shards.local(view.loss(outcome)))
+        return outcome
 
-    @around(dist_utils, "clip_grad_norm_")
+    @around(*view.clip)
     def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
         now["norm"] = clip(*args, **kwargs)
         return now["norm"]
 
-    @around(trainer.metrics_processor, "log")
+    @around(view.trainer.metrics_processor, "log")
     def _log(
         log: Any, step: int, loss: float, max_loss: float, grad_norm: float, *args: Any, **kwargs: Any
     ) -> Any:
-        # Other pipeline stages report a placeholder.
-        has_loss = not trainer.parallel_dims.pp_enabled or trainer.pp_has_last_stage
-        now["reported"] = {"loss": float(loss) if has_loss else None, "grad_norm": float(grad_norm)}
+        now["reported"] = {"loss": float(loss) if view.has_loss else None, "grad_norm": float(grad_norm)}
         return log(step, loss, max_loss, grad_norm, *args, **kwargs)
 
-    @around(trainer, "train_step")
+    @around(view.trainer, "train_step")
     def _step(run: Any, *args: Any, **kwargs: Any) -> Any:
         now.clear()
-        rates = [float(group["lr"]) for optimizer in trainer.optimizers for group in optimizer.param_groups]
+        rates = [float(group["lr"]) for optimizer in view.optimizers for group in optimizer.param_groups]
         began = time.perf_counter()
         outcome = run(*args, **kwargs)
         numbers = {
@@ -74,52 +64,51 @@ def attach(trainer: Any, spec: dict[str, Any], journal: Journal) -> None:
             "loss": None,
             **now.get("reported", {}),
         }
-        journal.write("step", step=trainer.step, lr=rates, seconds=time.perf_counter() - began, **numbers)
+        journal.write("step", step=view.step, lr=rates, seconds=time.perf_counter() - began, **numbers)
         return outcome
 
-    @around(trainer, "should_continue_training")
+    @around(view.trainer, "should_continue_training")
     def _continue(ask: Any) -> bool:
-        if trainer.step < spec.get("stop_after", sys.maxsize):
+        if view.step < spec.get("stop_after", sys.maxsize):
             return bool(ask())
-        if trainer.checkpointer.enable:
-            adapters.current().finish_saving(trainer)  # as the trainer does at its own last step
+        adapters.current().finish_saving(view.trainer)  # as the trainer does at its own last step
         return False
 
-    @around(trainer, "train")
+    @around(view.trainer, "train")
     def _train(train: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = train(*args, **kwargs)
-        last = _fingerprints(trainer)
+        last = _fingerprints(view)
         journal.write(
             "end",
-            step=trainer.step,
+            step=view.step,
             changed=sum(last[name] != before for name, before in first_weights.items()),
             not_finite=[name for name, value in last.items() if value - value != 0],
-            peak_bytes=_peak_bytes(trainer.device),
+            peak_bytes=_peak_bytes(view.engine.device),
             own_modules=_own_modules(),
         )
         return outcome
 
 
-def _facts(trainer: Any, entry: str) -> dict[str, Any]:
+def _facts(view: View, entry: str) -> dict[str, Any]:
     adapter = adapters.current()
     packages = {name: sys.modules.get(name) for name in (entry.split(".")[0], "torchtitan_npu", "torchtitan")}
     return {
-        "config": adapter.settings(trainer),
-        "layout": {name: getattr(trainer.parallel_dims, name, 1) for name in DEGREES},
-        "accumulation": trainer.gradient_accumulation_steps,
-        "data_rank": data_rank(trainer)[0],
-        "sizes": {name: parameter.numel() for name, parameter in shards.parameters(trainer).items()},
+        "config": adapter.settings(view.trainer),
+        "layout": {name: getattr(view.dims, name, 1) for name in DEGREES},
+        "accumulation": view.trainer.gradient_accumulation_steps,
+        "data_rank": view.data_rank()[0],
+        "sizes": {name: parameter.numel() for name, parameter in shards.parameters(view.model_parts).items()},
         "sources": [path for package in packages.values() for path in getattr(package, "__path__", ())],
-        **adapter.model_facts(trainer),
+        **adapter.model_facts(view.trainer),
     }
 
 
-def _fingerprints(trainer: Any) -> dict[str, float]:
+def _fingerprints(view: View) -> dict[str, float]:
     """One cheap number a parameter, taken twice a run and never inside a step."""
     return {
         name: float(shards.local(parameter).float().abs().sum())
         + float(shards.local(parameter).float().sum()) / 3
-        for name, parameter in shards.parameters(trainer).items()
+        for name, parameter in shards.parameters(view.model_parts).items()
     }
 
 

@@ -6,7 +6,7 @@ Nothing here communicates: no rank ever holds more of the model than it already 
 import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,18 +24,18 @@ def plain_name(name: str) -> str:
     return _WRAPPERS.sub("", name).rstrip(".")
 
 
-def parameters(trainer: Any) -> dict[str, torch.Tensor]:
+def parameters(parts: Iterable[torch.nn.Module]) -> dict[str, torch.Tensor]:
     return {
         plain_name(name): parameter
-        for part in trainer.model_parts
+        for part in parts
         for name, parameter in part.named_parameters(remove_duplicate=False)
     }
 
 
-def saved_buffers(trainer: Any) -> dict[str, torch.Tensor]:
+def saved_buffers(parts: Iterable[torch.nn.Module]) -> dict[str, torch.Tensor]:
     return {
         plain_name(f"{path}.{name}").lstrip("."): buffer
-        for part in trainer.model_parts
+        for part in parts
         for path, module in part.named_modules()
         for name, buffer in module.named_buffers(recurse=False)
         if name not in module._non_persistent_buffers_set

@@ -6,20 +6,21 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import torch
 from torchtitan.components.checkpointer import BaseCheckpointManager
 from torchtitan.components.quantization.utils import has_quantization
 from torchtitan.config import ConfigManager
 from torchtitan.models.common.attention import VarlenAttention
 from torchtitan.models.common.moe import GroupedExperts
 
+from ..tiny import TINY
+from ..view import View
 from . import exporting, flavours, keys, loading
 from .describing import describe
 from .exporting import model_recipe, rebuild
 
 __all__ = ["describe", "model_recipe", "rebuild"]
 
-TINY_MODELS = tuple(flavours.TINY)
+TINY_MODELS = tuple(TINY)
 FUSED: dict[str, Any] = {}
 
 _loaded: list[loading.Loaded] = []
@@ -51,8 +52,6 @@ def configure(spec: dict[str, Any]) -> None:
             keys.write(config, key, value)  # some keys exist in one stack only
         if changes.get("model.converters") == []:
             config.override.imports = []  # these swap modules, as converters did
-        if "parity" in spec.get("probes", {}) and spec["backend"] == "cuda":
-            config.training.disable_cuda_graphs = True  # a replayed graph calls no hook
         if spec.get("layout_argv"):
             layout = loading.load(spec["layout_argv"])
             config.parallelism = parse_over(ConfigManager(), layout.config, layout.flags).parallelism
@@ -61,7 +60,7 @@ def configure(spec: dict[str, Any]) -> None:
     ConfigManager.parse_args = parse_and_change
 
 
-def on_trainer(callback: Callable[[Any], None]) -> None:
+def on_trainer(callback: Callable[[View], None]) -> None:
     """Every trainer, whatever its entry module or class, hands itself to the checkpointer's builder."""
     build = BaseCheckpointManager.Config.build
 
@@ -69,7 +68,7 @@ def on_trainer(callback: Callable[[Any], None]) -> None:
     def build_and_tell(self: Any, **kwargs: Any) -> Any:
         trainer = kwargs["states"]["train_state"]
         checkpointer = trainer.checkpointer = build(self, **kwargs)
-        callback(trainer)
+        callback(View(trainer))
         return checkpointer
 
     BaseCheckpointManager.Config.build = build_and_tell
@@ -80,7 +79,8 @@ def is_final_sleep(caller: FrameType, seconds: float) -> bool:
 
 
 def finish_saving(trainer: Any) -> None:
-    trainer.checkpointer.maybe_wait_for_saving()
+    if trainer.checkpointer.enable:
+        trainer.checkpointer.maybe_wait_for_saving()
 
 
 def settings(trainer: Any) -> dict[str, Any]:
@@ -93,8 +93,6 @@ def model_facts(trainer: Any) -> dict[str, Any]:
     casts = {"grouped matmul": GroupedExperts.Config, "variable-length attention": VarlenAttention.Config}
     narrow = [name for name, kind in casts.items() if any(model.traverse(kind))]
     tied = getattr(model, "enable_weight_tying", False)
-    replaced = _loaded[0].replaced if _loaded else {}
-    changes = ", ".join(f"{key} {old} to {new}" for key, (old, new) in replaced.items())
     return {
         "vocab_size": getattr(model, "vocab_size", None),
         "tied": [["tok_embeddings.weight", "lm_head.weight"]] if tied else [],
@@ -103,9 +101,8 @@ def model_facts(trainer: Any) -> dict[str, Any]:
         "sharded_only": False,
         "optimizer_sharded_only": False,
         "exportable": exporting.knows(trainer.config.model_spec),
-        "notes": [f"the base config changed the recipe's {changes}"] if changes else [],
+        "notes": _loaded[0].notes if _loaded else [],
+        "compiled_blocks": trainer.config.compile.enable,
+        # A replayed graph calls no hook.
+        "parity_needs": {"training.disable_cuda_graphs": True} if trainer.device.type == "cuda" else {},
     }
-
-
-def is_router(module: torch.nn.Module) -> bool:
-    return hasattr(module, "top_k") and hasattr(module, "gate")

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -32,20 +31,8 @@ def rebuild(recipe: Any) -> tuple[torch.nn.Module, Any, Callable[[], Any]]:
     name, config, adapter_class = recipe
     for layer in config.layers:
         layer.attention.inner_attention = ScaledDotProductAttention.Config()  # causal, with no mask to make
-    model, attention = config.build(), config.first_attention
-    args = SimpleNamespace(  # as torchtitan 0.2 names them
-        vocab_size=config.vocab_size,
-        dim=config.dim,
-        n_layers=len(config.layers),
-        n_heads=attention.n_heads,
-        n_kv_heads=attention.n_kv_heads,
-        head_dim=attention.head_dim or config.dim // attention.n_heads,
-        norm_eps=config.norm.eps,
-        enable_weight_tying=config.enable_weight_tying,
-        rope_theta=attention.rope.theta,
-        rope_scaling_args=attention.rope,
-    )
-    return model, adapter_class(config, None), lambda: hf_config.build(name, args, model)
+    model = config.build()
+    return model, adapter_class(config, None), lambda: hf_config.build(name, hf_config.as_args(config), model)
 
 
 def _has_experts(model: Any) -> bool:

@@ -1,13 +1,12 @@
 """A torchtitan 0.3 config, read and written by dotted key in the spelling of 0.2 or of 0.3."""
 
-import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from torchtitan.components.loss import CrossEntropyLoss
 from torchtitan.distributed.activation_checkpoint import FullAC, MemoryBudgetAC, SelectiveAC
 
+from ..dotted import MODE, MODEL, OPTIMIZER, SETTLED, leaves, renamed
 from . import flavours
 
 # A key or a section of 0.2, and where 0.3 has it.
@@ -28,40 +27,26 @@ MOVED = {
         "activation_checkpoint.force_recompute_mm_shapes_by_fqns"
     ),
 }
-# Choices of 0.2 that 0.3 has made for good.
-SETTLED = {
-    "parallelism.expert_tensor_parallel_degree": 1,
-    "parallelism.context_parallel_rotate_method": "allgather",
-    "activation_checkpoint.selective_ac_option": "op",
-}
 RECOMPUTATION = {
     "selective": SelectiveAC.Config,
     "full": FullAC.Config,
     "memory_budget": MemoryBudgetAC.Config,
 }
-MODE = "activation_checkpoint.mode"
-MODEL = ("model.name", "model.flavor")
-# 0.3 keeps these in each parameter group.
-OPTIMIZER = tuple(f"optimizer.{name}" for name in ("name", "lr", "beta1", "beta2", "eps", "weight_decay"))
 _ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8}  # torch's defaults
 
 
 def native(key: str) -> str:
-    return _renamed(key, MOVED)
+    return renamed(key, MOVED)
 
 
 def classic(key: str) -> str:
-    return _renamed(key, {new: old for old, new in MOVED.items()})
-
-
-def _renamed(key: str, names: dict[str, str]) -> str:
-    found = next((name for name in names if f"{key}.".startswith(f"{name}.")), None)
-    return names[found] + key.removeprefix(found) if found else key
+    return renamed(key, {new: old for old, new in MOVED.items()})
 
 
 def read(config: Any) -> dict[str, Any]:
     """Every setting, under its 0.2 key where it has one."""
-    found = {classic(key): value for key, value in _leaves(config, "") if key != "activation_checkpoint"}
+    own = leaves(config, without=["model_spec"])
+    found = {classic(key): value for key, value in own if key != "activation_checkpoint"}
     modes = (mode for mode, kind in RECOMPUTATION.items() if isinstance(config.activation_checkpoint, kind))
     found[MODE] = next(modes, "none")
     found |= dict(zip(MODEL, (config.model_spec.name, config.model_spec.flavor), strict=True))
@@ -119,27 +104,3 @@ def _write_to_group(group: Any, name: str, value: Any) -> None:
         group.optimizer_kwargs["betas"] = (value, second) if name == "beta1" else (first, value)
     else:
         group.optimizer_kwargs[name] = value
-
-
-def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    for field in dataclasses.fields(node):
-        value = getattr(node, field.name)
-        if field.name == "model_spec":
-            continue
-        if dataclasses.is_dataclass(value):
-            yield from _leaves(value, f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, _plain(value)
-
-
-def _plain(value: Any) -> Any:
-    """Fit for JSON, and the same in every process: settings are part of a cache key."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dict(_leaves(value, ""))
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    return getattr(value, "__qualname__", None) or str(value)
