@@ -84,15 +84,19 @@ def test_the_reported_loss_counts(launch, judge):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "loss", "confined"),
-    [("b", 6.0, True), ("bc", 6.0, False), ("c", 6.0, False), ("b", 7.0, False)],
+    ("wrong", "more", "confined"),
+    [
+        ("b", {}, True),
+        ("bc", {}, False),
+        ("c", {}, False),
+        ("b", {"loss": 7.0}, False),
+        ("b", {"bias": -1}, False),
+    ],
 )
-def test_a_defect_in_some_gradients_excuses_no_others(launch, wrong, loss, confined):
+def test_a_defect_in_some_gradients_excuses_no_others(launch, wrong, more, confined):
     reference = launch(("", TRUTH))
     tolerances = measure_noise(reference, reference, FLOAT32)
-    assert (
-        compare(launch(("", scaled(2, wrong)), loss=loss), reference, tolerances).confined_to("b") == confined
-    )
+    assert compare(launch(("", scaled(2, wrong)), **more), reference, tolerances).confined_to("b") == confined
 
 
 @pytest.mark.parametrize(

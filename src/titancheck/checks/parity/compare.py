@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from titancheck.checks.noise import BFLOAT16, Precision
-from titancheck.checks.parity.tensors import KINDS, tensors_at
+from titancheck.checks.parity.tensors import BIAS_UPDATE, KINDS, tensors_at
 from titancheck.launch.records import Records
 
 SCALARS = {"loss": "loss", "grad_norm": "gradient norm"}
@@ -76,8 +76,8 @@ class Comparison:
         return Comparison(kept, self.tolerances)
 
     def confined_to(self, pattern: str) -> bool:
-        """Whether just the gradients that match are wrong, while the others and the loss agree."""
-        wrong = {one.name for one in self.failures if one.kind in ("gradient", "loss")}
+        """Whether just the gradients that match are wrong, while the others, the loss and biases agree."""
+        wrong = {one.name for one in self.failures if one.kind in ("gradient", "loss", BIAS_UPDATE)}
         expected = {one.name for one in self.gradients if re.search(pattern, one.name)}
         return wrong == expected and not any(one.mismatch for one in self.failures)
 
