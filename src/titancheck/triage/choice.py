@@ -55,6 +55,8 @@ def _best(findings: list[Finding]) -> Finding:
 
 def _explains(finding: Finding, vague: Finding) -> bool:
     if finding.role is Role.CLUE:
+        if finding.signature.upstream and finding.line.number < vague.line.number:
+            return vague.role is Role.GENERIC
         return vague.role is Role.GENERIC and finding.signature.kind in (
             vague.signature.kind,
             "out_of_memory",
@@ -80,7 +82,7 @@ def _standing(finding: Finding) -> int:
         live and own_error,
         echo and finding.firm and not signature.weak,
         echo and finding.firm,
-        own_error,
+        own_error and (finding.firm or bool(finding.frames)),
         live and echo and not signature.weak,
         live and echo,
         live and role is Role.FALLBACK,

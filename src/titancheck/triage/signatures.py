@@ -51,6 +51,7 @@ _KEYS = {
     "advice": str,
     "transient": bool,
     "weak": bool,
+    "upstream": bool,
 }
 
 
@@ -63,6 +64,7 @@ class Signature:
     advice: str = ""
     transient: bool = False
     weak: bool = False  # an echo that says less than other echoes do
+    upstream: bool = False  # a clue that explains a later generic error of any class
     stack: str = ""  # must match some frame of the traceback, written "path:line in function"
     raised_in: str = ""  # must match the innermost frame
 
@@ -175,6 +177,7 @@ def _parse(table: dict[str, Any]) -> Signature:
         advice=table.get("advice", ""),
         transient=table.get("transient", False),
         weak=table.get("weak", False),
+        upstream=table.get("upstream", False),
         stack=table.get("stack", ""),
         raised_in=table.get("raised_in", ""),
     )

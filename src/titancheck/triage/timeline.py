@@ -23,7 +23,8 @@ class Timeline:
         self.last_line = 0
         self._signatures = signatures
         self._readers: dict[str, TracebackReader] = {}
-        self._reading: set[str] = set()
+        self._reading: dict[str, int] = {}  # the last line of each source's open traceback
+        self._last_steps: dict[str, int] = {}
         self._kept: Counter[tuple[str, bool]] = Counter()
         self._launches = 0
         self._session = 0  # the line at which pytest started
@@ -47,7 +48,7 @@ class Timeline:
         taken, ended = self._readers[line.source].feed(line, ends_message=role in _MARKERS)
         self._add_traceback(ended)
         if taken:
-            self._reading.add(line.source)
+            self._reading[line.source] = line.number
             if role in (Role.EXIT, Role.KILL):  # what follows a launcher's exception is not its message
                 self._close_tracebacks()
         elif signature and role in _MARKERS:
@@ -81,9 +82,20 @@ class Timeline:
 
     def _note_progress(self, line: Line) -> None:
         self.completed = False
+        self._close_quiet_tracebacks(line)
         for finding in self.pending:
             finding.later["steps", line.source] += 1
         self._forgive([each for each in self.pending if each.later["steps", line.source] >= _SIGNS_OF_LIFE])
+
+    def _close_quiet_tracebacks(self, step: Line) -> None:
+        """A rank that logs only its errors never ends its own traceback; the others' steps do."""
+        before, self._last_steps[step.source] = self._last_steps.get(step.source, 0), step.number
+        for source in [source for source, last in self._reading.items() if last < before]:
+            del self._reading[source]
+            traceback = self._readers[source].finish()
+            if traceback and (finding := from_traceback(traceback, self._signatures)):
+                finding.later["steps", step.source] += 1
+                self._add(finding)
 
     def _note_logging(self, line: Line) -> None:
         for finding in self.pending:
@@ -114,6 +126,7 @@ class Timeline:
         for reader in self._readers.values():
             self._add_traceback(reader.close())
         self._readers.clear()
+        self._last_steps.clear()
         self._reading.clear()
 
     def _add_traceback(self, traceback: Traceback | None) -> None:

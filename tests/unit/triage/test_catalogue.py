@@ -7,6 +7,7 @@ from titancheck.triage.signatures import load_signatures
 
 MESSAGES = {
     "environment": [
+        "OSError: [Errno 121] Remote I/O error",
         "OSError: [Errno 28] No space left on device",
         "OSError: [Errno 122] Disk quota exceeded",
         "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. It is possible that",
@@ -32,6 +33,7 @@ MESSAGES = {
         "RuntimeError: torchft is not installed. Please install it.",
     ],
     "config": [
+        "RuntimeError: The two settings contradict each other",
         "ValueError: Invalid field names in <class 'Training'> data: {'seq_length'}.",
         "AssertionError: global batch size (30) is not divisible by micro batch size (4)",
         "ValueError: Total number of attention heads (28) must be divisible by tensor parallel size (8).",
@@ -51,6 +53,7 @@ MESSAGES = {
         "RuntimeError: 显存不足",
     ],
     "communication": [
+        "RuntimeError: The Inner error is reported as above; working operator name is LcclAllGather",
         "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv",
         "RuntimeError: Detected mismatch between collectives on ranks.",
         "RuntimeError: NCCL Error 1: unhandled cuda error (run with NCCL_DEBUG=INFO for details)",
@@ -70,6 +73,7 @@ MESSAGES = {
         "IndexError: index out of range in self",
     ],
     "checkpoint": [
+        "KeyError: 'param_groups'",
         "FileNotFoundError: --checkpoint.load_step=5 but checkpoint out/step-5 is not found.",
         "RuntimeError: Missing key in checkpoint state_dict: layers.0.attention.wq.weight.",
         "_pickle.UnpicklingError: invalid load key, 'v'.",
@@ -84,6 +88,7 @@ MESSAGES = {
         "ValueError: Loss is NaN at step 40",
     ],
     "device": [
+        "RuntimeError: FlashAttention does not support a head of 512",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
         "torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered",
         "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
@@ -91,6 +96,8 @@ MESSAGES = {
         "torch.distributed.DistBackendError: [Rank 1] watchdog thread terminated: CUDA error: unknown error",
     ],
     "compile": [
+        "RuntimeError: the current capture mode does not support this call",
+        "RuntimeError: NPU function error: copy, error code is 107030",
         "torch._dynamo.exc.Unsupported: Graph break under GenericContextWrappingVariable",
         "torch._inductor.exc.CppCompileError: C++ compile error",
         "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072",
@@ -110,6 +117,11 @@ MESSAGES = {
 }
 LINES = {
     "environment": [
+        "slurmstepd: error: execve(): train.sh: No such file or directory",
+        "srun: error: Unable to create step for job 7",
+        "[ERROR] [launch.py:1] ['train.py'] exits with return code = -7",
+        "[ERROR] [launch.py:1] ['train.py'] exits with return code = -4",
+        "worker exited with code 135",
         "slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2025-01-01T10:00:00 DUE TO TIME LIMIT ***",
         "run.sh: line 4: torchrun: command not found",
         "##[error]The runner has received a shutdown signal.",
@@ -126,8 +138,14 @@ LINES = {
         "      Reason:       OOMKilled",
         "run.sh: line 9:  4121 Killed                  python train.py",
     ],
+    "communication": ["[ERROR] HCCL(7,python):2025-01-01 [op_base.cc:9] call failed"],
     "numerics": ["[titan] - root - INFO - step:  7  loss:     nan  grad_norm:     nan"],
-    "code": ["Fatal Python error: Segmentation fault"],
+    "code": [
+        "python: pool.cc:41: void grow(): Assertion `size > 0' failed.",
+        "F0611 Check failed: stream != nullptr",
+        "what():  ok INTERNAL ASSERT FAILED at engine.cpp:4",
+        "Fatal Python error: Segmentation fault",
+    ],
 }
 
 

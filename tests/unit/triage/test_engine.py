@@ -87,6 +87,7 @@ def test_prefixes(prefix):
 NPU = "RuntimeError: NPU function error: AclrtSynchronizeStream, error code is 507011"
 NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error"
 DYNAMO = "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:"
+LINK = "[ERROR] HCCL(7,python):2025-01-01 [comm.cc:9] [Create][DestLink]no link to rank 4"
 LOADER = f"{TORCH}/utils/data/_utils/worker.py:_worker_loop"
 FAILURES = {
     "a chain's first link": (
@@ -201,6 +202,27 @@ FAILURES = {
         ["(raylet) A worker died or was killed. (1) The process is killed by SIGKILL (3) due to SIGSEGV"],
         ("unknown", "A worker died"),
     ),
+    "a broken link before an operator's error": ([LINK, traceback(NPU)], ("communication", "DestLink")),
+    "not a broken link after it": ([traceback(NPU), "INFO: stopping", LINK], ("device", "507011")),
+    "not CANN's complaints while it fetches the message": (
+        [
+            traceback(
+                NPU,
+                "EE1001: [PID: 3] 2025-07-08-19:23:04.798 The argument is invalid.",
+                "EH9999: [PID: 3] 2025-07-08-19:23:04.798 rtGetDevMsg execute failed",
+                "EZ9999: [PID: 3] 2025-07-08-19:23:04.799 tiling failed",
+            )
+        ],
+        ("device", "tiling failed"),
+    ),
+    "not a remark that the process outlived": (
+        ["probe: Permission denied", ["INFO: building"] * 3, "Connection closed by peer"],
+        ("communication", "closed by peer"),
+    ),
+    "not a quiet rank's error that training got over": (
+        [traceback(OOM, prefix="[rank1]:", frames=["hub.py:fetch"]), STEPS, WATCHDOG],
+        ("communication", "Watchdog"),
+    ),
 }
 
 
@@ -242,6 +264,14 @@ HEALTHY = {
         "ON_ERROR=raise",
     ],
     "a script that looks for errors": ["+ grep -c 'CUDA out of memory' train.log", "0"],
+    "a quiet rank's caught error": [traceback(OOM, prefix="[rank1]:", frames=["hub.py:fetch"]), STEPS[:2]],
+    "a probe for PCI devices": ["sh: 1: lspci: not found"],
+    "DeepSpeed's probe for optional libraries": ["/usr/bin/ld: cannot find -laio: No such file or directory"],
+    "cuDNN's probe for NVRTC": [
+        "Could not load library libnvrtc.so. Error: libnvrtc.so: cannot open shared object file"
+    ],
+    "steps in a progress bar": [caught(OOM), [f"{n}/9 [00:0{n}<00:09, 1.1it/s, loss=2.{n}]" for n in (1, 2)]],
+    "verl's last line": ["Final validation metrics: {'reward': 0.5}", WATCHDOG],
 }
 
 
