@@ -23,6 +23,7 @@ MESSAGES = {
         "OSError: 设备上没有空间",
     ],
     "dependency": [
+        "RuntimeError: flash_attn is required for packed sequences",
         "ModuleNotFoundError: No module named 'flash_attn'",
         "ImportError: flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
         "AttributeError: module 'torch.distributed' has no attribute 'set_timeout'",
@@ -117,6 +118,8 @@ MESSAGES = {
 }
 LINES = {
     "environment": [
+        "##[error]No runner matching the specified labels was found: npu",
+        "Error: Pod failed to come online",
         "slurmstepd: error: execve(): train.sh: No such file or directory",
         "srun: error: Unable to create step for job 7",
         "[ERROR] [launch.py:1] ['train.py'] exits with return code = -7",

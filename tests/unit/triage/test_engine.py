@@ -88,6 +88,7 @@ NPU = "RuntimeError: NPU function error: AclrtSynchronizeStream, error code is 5
 NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error"
 DYNAMO = "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:"
 LINK = "[ERROR] HCCL(7,python):2025-01-01 [comm.cc:9] [Create][DestLink]no link to rank 4"
+ASSERTED = "RuntimeError: CUDA error: device-side assert triggered"
 LOADER = f"{TORCH}/utils/data/_utils/worker.py:_worker_loop"
 FAILURES = {
     "a chain's first link": (
@@ -223,6 +224,38 @@ FAILURES = {
         [traceback(OOM, prefix="[rank1]:", frames=["hub.py:fetch"]), STEPS, WATCHDOG],
         ("communication", "Watchdog"),
     ),
+    "NCCL's warning before its internal error": (
+        ["n0:5:4 [2] topo.h:1 NCCL WARN Could not find NET with id 3", traceback(NCCL)],
+        ("communication", "NET with id"),
+    ),
+    "any kernel's assertion": (
+        ["a.cu:1: block: [1,0,0], thread: [2,0,0] Assertion `n < 8` failed.", traceback(ASSERTED)],
+        ("device", "n < 8"),
+    ),
+    "a kernel's assertion about numbers": (
+        ["a.cu:1: block: [1,0,0], thread: [2,0,0] Assertion `!isnan(x)` failed.", traceback(ASSERTED)],
+        ("numerics", "isnan"),
+    ),
+    "a device that is not visible": (
+        [traceback(NPU, "  Set visible device failed, invalid device=4")],
+        ("config", "visible device"),
+    ),
+    "an installed package that fails to import": (
+        [traceback("StopIteration", frames=["train.py:<module>", f"{TORCH}ao/__init__.py:<module>"])],
+        ("dependency", "StopIteration"),
+    ),
+    "an unknown key in a config file": (
+        [
+            traceback(
+                "TypeError: __init__() got an unexpected keyword argument 'x'", frames=["a.py:from_yaml"]
+            )
+        ],
+        ("config", "'x'"),
+    ),
+    "a failed allocation rather than the peers": (
+        ["driver.cc:6] failed to allocate 7.5G from device", traceback(PEER)],
+        ("out_of_memory", "7.5G"),
+    ),
 }
 
 
@@ -272,6 +305,8 @@ HEALTHY = {
     ],
     "steps in a progress bar": [caught(OOM), [f"{n}/9 [00:0{n}<00:09, 1.1it/s, loss=2.{n}]" for n in (1, 2)]],
     "verl's last line": ["Final validation metrics: {'reward': 0.5}", WATCHDOG],
+    "workers stopped on purpose": [STEPS, "ERROR 09-27 16:03:02 a.py:1] Worker pid 7 died, exit code: -15"],
+    "another word for the end": [STEPS, "Training ended", WATCHDOG],
 }
 
 
