@@ -54,7 +54,7 @@ def from_line(line: Line, signature: Signature | None) -> Finding | None:
     if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
         return Finding(line, signature, firm=line.level is Level.ERROR)
     if line.level is Level.ERROR and role is not Role.NOISE:
-        return Finding(line, UNRECOGNISED, firm=False)
+        return Finding(line, UNRECOGNISED, firm=line.text.lstrip().startswith("what():"))  # C++ aborts on it
     return None
 
 

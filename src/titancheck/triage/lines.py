@@ -54,7 +54,7 @@ _LEVEL = re.compile(
 _RANK_IN_TEXT = re.compile(r"(?i)(?:\b|_)rank(?:id)?[ :=]{0,8}(\d{1,7})\b|\bWorker_TP(\d{1,7})\b")
 _EXCEPTION = re.compile(
     r"(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
-    r"(?:\([\w.]+\))?(?::(?: |$)|$)"
+    r"(?:\((?!E\w\d{4}\))[\w.]+\))?(?::(?: |$)|$)"  # Ray names a type in brackets; CANN, an error code
 )
 _LEVELS = {"W": Level.WARNING, "警": Level.WARNING} | dict.fromkeys("ECF错", Level.ERROR)
 

@@ -7,6 +7,9 @@ from titancheck.triage.signatures import load_signatures
 
 MESSAGES = {
     "environment": [
+        "subprocess.CalledProcessError: Command 'ssh n1 hostname' returned non-zero exit status 255.",
+        "OSError: aclInit failed with 507008",
+        "RuntimeError: Op Dispatch not support soc version ascend310p",
         "OSError: [Errno 121] Remote I/O error",
         "OSError: [Errno 28] No space left on device",
         "OSError: [Errno 122] Disk quota exceeded",
@@ -34,6 +37,8 @@ MESSAGES = {
         "RuntimeError: torchft is not installed. Please install it.",
     ],
     "config": [
+        "AssertionError: only support equal chunk, not 6 in 4",
+        "ValueError: num_workers should be a positive integer",
         "RuntimeError: The two settings contradict each other",
         "ValueError: Invalid field names in <class 'Training'> data: {'seq_length'}.",
         "AssertionError: global batch size (30) is not divisible by micro batch size (4)",
@@ -61,6 +66,7 @@ MESSAGES = {
         "RuntimeError: OpParamMaker.cpp:281 OPS function error: HcclAllreduce, error code is 6",
     ],
     "rendezvous": [
+        "ray.exceptions.RpcError: Gave up waiting for GCS to become available",
         "torch.distributed.DistNetworkError: The server socket has failed to listen. name: EADDRINUSE",
         "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
         "torch.distributed.DistNetworkError: The client socket has timed out after 600000ms",
@@ -83,12 +89,14 @@ MESSAGES = {
         "RuntimeError: [enforce fail at inline_container.cc:595] . unexpected pos 64 vs 0",
     ],
     "numerics": [
+        "ValueError: cost matrix contains invalid numeric entries",
         "AssertionError: Rank 11: found NaN in local grad norm in backward pass",
         "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
         "RuntimeError: The total norm of order 2.0 for gradients from `parameters` is non-finite",
         "ValueError: Loss is NaN at step 40",
     ],
     "device": [
+        "RuntimeError: backend failed: UR_RESULT_ERROR_DEVICE_LOST",
         "RuntimeError: FlashAttention does not support a head of 512",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
         "torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered",
@@ -118,6 +126,7 @@ MESSAGES = {
 }
 LINES = {
     "environment": [
+        "ssh: connect to host n2 port 22: Connection refused",
         "##[error]No runner matching the specified labels was found: npu",
         "Error: Pod failed to come online",
         "slurmstepd: error: execve(): train.sh: No such file or directory",
@@ -142,6 +151,10 @@ LINES = {
         "run.sh: line 9:  4121 Killed                  python train.py",
     ],
     "communication": ["[ERROR] HCCL(7,python):2025-01-01 [op_base.cc:9] call failed"],
+    "device": [
+        "Queue 0x1 aborting with error : HSA_STATUS_ERROR_EXCEPTION",
+        "amdgpu: uncorrectable hardware error",
+    ],
     "numerics": ["[titan] - root - INFO - step:  7  loss:     nan  grad_norm:     nan"],
     "code": [
         "python: pool.cc:41: void grow(): Assertion `size > 0' failed.",

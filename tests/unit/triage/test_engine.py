@@ -256,6 +256,46 @@ FAILURES = {
         ["driver.cc:6] failed to allocate 7.5G from device", traceback(PEER)],
         ("out_of_memory", "7.5G"),
     ),
+    "CANN's detail line without a process id": (
+        [traceback(NPU, "AclNN_Runtime_Error(EZ9903): tiling failed")],
+        ("device", "tiling failed"),
+    ),
+    "CANN's missing kernels": (
+        [traceback(NPU, "EZ9999: Parse dynamic kernel config fail.")],
+        ("environment", "kernel config"),
+    ),
+    "an error below the rendezvous": (
+        [traceback("etcd.KeyNotFound: /a", frames=[f"{TORCH}/distributed/rendezvous.py:get", "etcd.py:get"])],
+        ("rendezvous", "KeyNotFound"),
+    ),
+    "an error below the compiler": (
+        [
+            traceback(
+                "RuntimeError: no", frames=[f"{TORCH}/_dynamo/convert_frame.py:_compile", "a.py:forward"]
+            )
+        ],
+        ("compile", "RuntimeError: no"),
+    ),
+    "a library that calls with other arguments": (
+        [
+            traceback(
+                "TypeError: f() takes 2 positional arguments but 3", frames=["/site-packages/trl/a.py:g"]
+            )
+        ],
+        ("dependency", "positional"),
+    ),
+    "a logged failure to load data rather than the peers": (
+        ["ERROR: failed to load dataset c4", WATCHDOG],
+        ("data", "c4"),
+    ),
+    "a logged failure to load a checkpoint rather than the peers": (
+        ["ERROR: unable to restore the checkpoint", WATCHDOG],
+        ("checkpoint", "restore"),
+    ),
+    "an unknown C++ exception rather than the peers": (
+        ["terminate called after throwing an instance", "  what():  no luck", traceback(PEER)],
+        ("unknown", "no luck"),
+    ),
 }
 
 
@@ -313,6 +353,13 @@ HEALTHY = {
 @pytest.mark.parametrize("parts", HEALTHY.values(), ids=HEALTHY)
 def test_healthy(parts):
     assert diagnose(*parts).kind == "none"
+
+
+def test_mpirun_that_cannot_reach_a_node():
+    found = diagnose(
+        "ssh: Could not resolve hostname n1", "ORTE was unable to start daemons", ["a hint"] * 20
+    )
+    assert (found.kind, found.line) == ("environment", 1)
 
 
 def test_a_loss_that_stays_nan_fails_a_run_that_completes():
