@@ -7,6 +7,16 @@ from titancheck.triage.signatures import load_signatures
 
 MESSAGES = {
     "environment": [
+        "wandb.errors.CommError: timed out",
+        "botocore.exceptions.ClientError: An error occurred (ExpiredToken)",
+        "OSError: [Errno 107] Transport endpoint is not connected: '/mnt/a'",
+        "filelock._error.Timeout: The file lock 'a' could not be acquired.",
+        "RuntimeError: FP8 needs compute capability 8.9 or higher",
+        "ValueError: type fp8e4nv not supported in this architecture",
+        "RuntimeError: HIP error: invalid device function",
+        "RuntimeError: NVML_SUCCESS == nvmlInit_v2_() INTERNAL ASSERT FAILED",
+        "RuntimeError: No NPU devices are available",
+        "RuntimeError: CUDA error: MPS client failed to connect",
         "subprocess.CalledProcessError: Command 'ssh n1 hostname' returned non-zero exit status 255.",
         "OSError: aclInit failed with 507008",
         "RuntimeError: Op Dispatch not support soc version ascend310p",
@@ -26,6 +36,11 @@ MESSAGES = {
         "OSError: 设备上没有空间",
     ],
     "dependency": [
+        "RuntimeError: module compiled against API version 0x10",
+        "RuntimeError: Only a single TORCH_LIBRARY can be used for triton",
+        "RuntimeError: Two accelerators cannot be used at the same time",
+        "RuntimeError: cuDNN error: CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED",
+        "RuntimeError: the CUDA extension fused_mlp module is not found",
         "RuntimeError: flash_attn is required for packed sequences",
         "ModuleNotFoundError: No module named 'flash_attn'",
         "ImportError: flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
@@ -37,6 +52,12 @@ MESSAGES = {
         "RuntimeError: torchft is not installed. Please install it.",
     ],
     "config": [
+        "lightning.MisconfigurationException: You requested 2 devices",
+        "ValueError: Invalid learning rate: -1",
+        "NotImplementedError: Optimizer Lion not added.",
+        "RuntimeError: all reduce requires setting the environment variable CUDA_DEVICE_MAX_CONNECTIONS",
+        "RuntimeError: DeviceMesh only support homogeneous hardware",
+        "absl.flags.UnrecognizedFlagError: Unknown command line flag 'a'",
         "AssertionError: only support equal chunk, not 6 in 4",
         "ValueError: num_workers should be a positive integer",
         "RuntimeError: The two settings contradict each other",
@@ -50,6 +71,9 @@ MESSAGES = {
         "ValueError: Please specify `max_steps` in streaming mode.",
     ],
     "out_of_memory": [
+        "ray.exceptions.ObjectStoreFullError: the store is full",
+        "RuntimeError: Triton Error [CUDA]: out of memory",
+        "RuntimeError: UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY",
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
         "RuntimeError: CUDA error: out of memory",
         "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
@@ -59,6 +83,8 @@ MESSAGES = {
         "RuntimeError: 显存不足",
     ],
     "communication": [
+        "RuntimeError: Application timeout caused pair closure",
+        "RuntimeError: params[0] appears not to match sizes of the same param in process 0",
         "RuntimeError: The Inner error is reported as above; working operator name is LcclAllGather",
         "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv",
         "RuntimeError: Detected mismatch between collectives on ranks.",
@@ -73,6 +99,8 @@ MESSAGES = {
         "ValueError: env:// rendezvous: environment variable RANK expected, but not set",
     ],
     "data": [
+        "tarfile.ReadError: unexpected end",
+        "RuntimeError: could not parse ModelProto from tokenizer.model",
         "datasets.exceptions.DatasetNotFoundError: Dataset 'c5' doesn't exist on the Hub",
         "RuntimeError: stack expects each tensor to be equal size, but got [3] at entry 0",
         "ValueError: num_samples should be a positive integer value, but got num_samples=0",
@@ -80,6 +108,7 @@ MESSAGES = {
         "IndexError: index out of range in self",
     ],
     "checkpoint": [
+        "OSError: cloned without having git-lfs installed",
         "KeyError: 'param_groups'",
         "FileNotFoundError: --checkpoint.load_step=5 but checkpoint out/step-5 is not found.",
         "RuntimeError: Missing key in checkpoint state_dict: layers.0.attention.wq.weight.",
@@ -89,6 +118,9 @@ MESSAGES = {
         "RuntimeError: [enforce fail at inline_container.cc:595] . unexpected pos 64 vs 0",
     ],
     "numerics": [
+        "torch._C._LinAlgError: eigh failed to converge",
+        "AssertionError: Loss mismatch at step 3",
+        "RuntimeError: all elements of input should be between 0 and 1",
         "ValueError: cost matrix contains invalid numeric entries",
         "AssertionError: Rank 11: found NaN in local grad norm in backward pass",
         "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
@@ -96,6 +128,10 @@ MESSAGES = {
         "ValueError: Loss is NaN at step 40",
     ],
     "device": [
+        "RuntimeError: No available kernel. Aborting execution.",
+        "RuntimeError: miopenStatusUnknownError",
+        "RuntimeError: cuBLAS Error: an internal operation failed",
+        "RuntimeError: HBM MULTI BIT ECC ERROR",
         "RuntimeError: backend failed: UR_RESULT_ERROR_DEVICE_LOST",
         "RuntimeError: FlashAttention does not support a head of 512",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
@@ -105,6 +141,7 @@ MESSAGES = {
         "torch.distributed.DistBackendError: [Rank 1] watchdog thread terminated: CUDA error: unknown error",
     ],
     "compile": [
+        "torch.fx.proxy.TraceError: control flow",
         "RuntimeError: the current capture mode does not support this call",
         "RuntimeError: NPU function error: copy, error code is 107030",
         "torch._dynamo.exc.Unsupported: Graph break under GenericContextWrappingVariable",
@@ -114,6 +151,12 @@ MESSAGES = {
         "RuntimeError: Error building extension 'fused_adam'",
     ],
     "code": [
+        "_pickle.PicklingError: Can't pickle a lambda",
+        "ValueError: trying to initialize the default process group twice!",
+        "RuntimeError: before the process has finished its bootstrapping phase",
+        "RuntimeError: MmBackward0 returned an invalid gradient",
+        "torch.distributed.pipelining.PipeliningShapeError: stage 1",
+        "einops.EinopsError: bad pattern",
         "TypeError: forward() got an unexpected keyword argument 'enable_gqa'",
         "UnboundLocalError: cannot access local variable 'loss'",
         "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x8 and 16x8)",
