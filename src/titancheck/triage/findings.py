@@ -19,6 +19,7 @@ SHRUGGED_OFF = re.compile(
     r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing)\b"
     r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
 )
+_GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")
 _CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")
 _BEST_LINK = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.GENERIC, Role.FALLBACK, Role.KILL, Role.ECHO)
 
@@ -47,9 +48,11 @@ def from_line(line: Line, signature: Signature | None) -> Finding | None:
     if signature and (role is Role.CLUE or (role is Role.CAUSE and "NCCL WARN" in line.text)):
         # NCCL has no level above WARN, so that is how it reports what stops it.
         return Finding(line, replace(signature, role=Role.CLUE), firm=False)
-    if SHRUGGED_OFF.search(line.text) or (
-        line.level in (Level.INFO, Level.WARNING) and role is not Role.ECHO
-    ):
+    if SHRUGGED_OFF.search(line.text):
+        return None
+    if line.level in (Level.INFO, Level.WARNING) and role is not Role.ECHO:
+        if signature and role in (Role.CAUSE, Role.GENERIC) and _GIVES_UP.search(line.text):
+            return Finding(line, replace(signature, role=Role.CLUE), firm=False)
         return None
     if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
         return Finding(line, signature, firm=line.level is Level.ERROR)

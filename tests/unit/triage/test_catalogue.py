@@ -92,6 +92,7 @@ MESSAGES = {
         "RuntimeError: OpParamMaker.cpp:281 OPS function error: HcclAllreduce, error code is 6",
     ],
     "rendezvous": [
+        "RuntimeError: [gloo/transport/tcp/pair.cc:7] connect [127.0.1.1]:80: Connection refused",
         "ray.exceptions.RpcError: Gave up waiting for GCS to become available",
         "torch.distributed.DistNetworkError: The server socket has failed to listen. name: EADDRINUSE",
         "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
@@ -169,6 +170,7 @@ MESSAGES = {
 }
 LINES = {
     "environment": [
+        "srun: error: task 3 launch failed: no such user",
         "ssh: connect to host n2 port 22: Connection refused",
         "##[error]No runner matching the specified labels was found: npu",
         "Error: Pod failed to come online",
@@ -193,7 +195,11 @@ LINES = {
         "      Reason:       OOMKilled",
         "run.sh: line 9:  4121 Killed                  python train.py",
     ],
-    "communication": ["[ERROR] HCCL(7,python):2025-01-01 [op_base.cc:9] call failed"],
+    "communication": [
+        "DeepEP timeout check failed: rank = 1",
+        "nvshmem/transport/ibgda/ibgda.cpp:22: non-zero status: 7",
+        "[ERROR] HCCL(7,python):2025-01-01 [op_base.cc:9] call failed",
+    ],
     "device": [
         "Queue 0x1 aborting with error : HSA_STATUS_ERROR_EXCEPTION",
         "amdgpu: uncorrectable hardware error",

@@ -296,6 +296,14 @@ FAILURES = {
         ["terminate called after throwing an instance", "  what():  no luck", traceback(PEER)],
         ("unknown", "no luck"),
     ),
+    "a reason for exiting, logged as information": (
+        ["INFO: Unable to load optimizer from checkpoint a, exiting.", WATCHDOG],
+        ("checkpoint", "exiting"),
+    ),
+    "a refused layout below a wrapper": (
+        [traceback("lib.BuildException: in Model:", "ValueError('sequence parallelism must be enabled')")],
+        ("config", "must be enabled"),
+    ),
 }
 
 
@@ -347,6 +355,7 @@ HEALTHY = {
     "verl's last line": ["Final validation metrics: {'reward': 0.5}", WATCHDOG],
     "workers stopped on purpose": [STEPS, "ERROR 09-27 16:03:02 a.py:1] Worker pid 7 died, exit code: -15"],
     "another word for the end": [STEPS, "Training ended", WATCHDOG],
+    "a shell pipe that closed early": [STEPS, "cut: write error: Broken pipe"],
 }
 
 
