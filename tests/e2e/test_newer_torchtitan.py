@@ -173,6 +173,7 @@ def test_a_recipe_keeps_its_model_and_data_and_is_told_what_changed(results, fol
     config = first_run(folder / "out", "recipe").config
     assert (config["model.flavor"], config["training.dataset_path"]) == ("tiny_gqa", "own_data")
     assert (config["training.seq_len"], config["activation_checkpoint.mode"]) == (32, "selective")
+    assert not (folder / "precious").exists()
     assert "training.steps 10 to 4" in " ".join(results["recipe"]["checks"]["completes"]["notes"])
 
 

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.arguments import parse_overrides
+from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
 from titancheck.files import read_toml
-from titancheck.plan.config import default_config_path, flatten
+from titancheck.plan.config import contained_checkpoints, default_config_path, flatten, has_recipe
 from titancheck.plan.settings import add_flags, load_settings
 
 NAME = "verify"
@@ -60,19 +60,14 @@ def main(args: argparse.Namespace, **more: Any) -> int:
 
 def _changes(config: dict[str, Any], overrides: list[str]) -> list[str]:
     """What makes a production config a short run that touches nothing of the real job's."""
-    given = {override.key for override in parse_overrides(overrides)}
-    if "config" in given | config.keys():  # a recipe, which may hold anything
-        config = {"metrics.enable_wandb": True, "checkpoint.folder": "/", **config}
+    own = parse_overrides(overrides)
+    given = {override.key for override in own}
+    tracked = config.get("metrics.enable_wandb", has_recipe(config, own))
     steps = config.get("training.steps", MOST_STEPS + 1)
     wanted = [
         f"--training.steps {MOST_STEPS}" if isinstance(steps, int) and steps > MOST_STEPS else "",
         "--metrics.log_freq 1" if config.get("metrics.log_freq") != 1 else "",
-        "--metrics.no_enable_wandb" if config.get("metrics.enable_wandb") else "",
-        # The trainer would resume from those checkpoints, and prune them.
-        "--checkpoint.folder checkpoint" if _leaves_dump(config.get("checkpoint.folder", "")) else "",
+        "--metrics.no_enable_wandb" if tracked else "",
+        " ".join(to_argv(contained_checkpoints(config, own))),
     ]
     return [change for change in wanted if change and parse_overrides([change])[0].key not in given]
-
-
-def _leaves_dump(folder: object) -> bool:
-    return Path(str(folder)).is_absolute() or ".." in Path(str(folder)).parts

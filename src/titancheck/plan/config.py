@@ -1,6 +1,6 @@
 """The base config, and what a case's overrides make of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from titancheck.cases.arguments import Override
 from titancheck.plan.settings import Settings
 
 SHIPPED = Path(__file__).parent.parent / "data" / "base_test.toml"
+_CHECKPOINT_FOLDER = ("checkpoint.folder", "checkpointer.folder")  # the second is torchtitan 0.4's
 
 
 def default_config_path(settings: Settings, cases_file: Path | None = None) -> Path:
@@ -24,6 +25,22 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in table.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
+
+
+def has_recipe(config: Mapping[str, Any], overrides: Iterable[Override]) -> bool:
+    """A recipe's settings are Python, so they may hold anything."""
+    return "config" in merge(config, overrides)
+
+
+def contained_checkpoints(base: Mapping[str, Any], overrides: Collection[Override]) -> tuple[Override, ...]:
+    """Keeps a run out of a real job's checkpoints, which the trainer would resume from and prune."""
+    if any(override.key in _CHECKPOINT_FOLDER for override in overrides):
+        return ()
+    config = flatten(base)
+    folders = [Path(str(config[key])) for key in _CHECKPOINT_FOLDER if key in config]
+    if has_recipe(base, overrides) or any(one.is_absolute() or ".." in one.parts for one in folders):
+        return (Override(_CHECKPOINT_FOLDER[0], ("checkpoint",)),)
+    return ()
 
 
 def merge(base: Mapping[str, Any], overrides: Iterable[Override]) -> dict[str, Any]:

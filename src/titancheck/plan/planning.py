@@ -12,7 +12,7 @@ from titancheck.cases.loading import Suite
 from titancheck.errors import UsageError
 from titancheck.files import read_toml
 from titancheck.plan.assets import asset_overrides
-from titancheck.plan.config import default_config_path, merge
+from titancheck.plan.config import contained_checkpoints, default_config_path, merge
 from titancheck.plan.interpreter import survey
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
@@ -73,7 +73,8 @@ def make_plan(
     for run in case.override_args:
         own = [Override(one.key, tuple(map(fill, one.values))) for one in parse_overrides(run)]
         assets = asset_overrides(merge(base, own), settings.cache_root, cwd)
-        latest = {one.key: one for one in (*own, *assets) if one.key != "job.dump_folder"}
+        given = (*own, *assets, *contained_checkpoints(base, own))
+        latest = {one.key: one for one in given if one.key != "job.dump_folder"}
         runs.append(tuple(latest.values()))
     env = {name: fill(value) for name, value in case.env_vars.items()}
     plan = replace(plan, stack=find_stack(case.stack or settings.stack), runs=tuple(runs), env=env)

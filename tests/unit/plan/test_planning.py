@@ -42,6 +42,22 @@ def test_the_users_own_assets_are_left_alone(plan):
     assert argv[2:] == ["--model.hf_assets_path", "mine", "--training.dataset", "c4"]
 
 
+@pytest.mark.parametrize(
+    ("in_base", "flags", "given"),
+    [
+        ("/jobs/real", "", ["checkpoint"]),
+        ("../real", "", ["checkpoint"]),
+        ("saved", "--module mine --config big", ["checkpoint"]),
+        ("saved", "", []),
+        ("/jobs/real", "--checkpoint.folder /jobs/asked-for", ["/jobs/asked-for"]),
+    ],
+)
+def test_a_case_keeps_out_of_a_real_job_s_checkpoints(plan, tmp_path, in_base, flags, given):
+    (tmp_path / "job.toml").write_text(f'[checkpoint]\nfolder = "{in_base}"\n')
+    (run,) = plan(Case([[flags]], "", "a"), config_path=tmp_path / "job.toml").runs
+    assert [one.values[0] for one in run if one.key == "checkpoint.folder"] == given
+
+
 def test_a_case_names_the_dump_folder_of_one_that_it_needs(plan, tmp_path):
     case = Case([["--checkpoint.initial_load_path {dump:first}/checkpoint"]], "", "a", needs=["first"])
     assert str(tmp_path / "o u t/first/dump/checkpoint") in plan(case).argv(0)
