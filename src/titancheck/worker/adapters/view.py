@@ -53,6 +53,10 @@ class View:
         """What the loader would yield in place of `like`, had it read these rows."""
         return rows
 
+    def is_replaying(self) -> bool:
+        """Whether a recomputation is under way in which outputs may be placeholders without data."""
+        return False
+
     def is_router(self, module: torch.nn.Module) -> bool:
         return hasattr(module, "top_k") and hasattr(module, "gate")
 

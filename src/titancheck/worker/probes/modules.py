@@ -4,7 +4,7 @@ A mean square is the same however the batch or the sequence is split or repeated
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,7 +15,8 @@ _DEPTH = 3  # "layers.0.attention": below that, tensor parallelism leaves partia
 
 
 class Activity:
-    def __init__(self, parts: Iterable[torch.nn.Module]) -> None:
+    def __init__(self, parts: Iterable[torch.nn.Module], is_replaying: Callable[[], bool]) -> None:
+        self._is_replaying = is_replaying
         self._sums: dict[str, dict[str, list[float]]] = {}
         for part in parts:
             # A wrapper and what it wraps share a name; the outer one comes first.
@@ -31,7 +32,7 @@ class Activity:
 
     def _saw_output(self, name: str, _module: Any, _inputs: Any, output: Any) -> None:
         output = output[0] if isinstance(output, tuple | list) and output else output
-        if torch.is_tensor(output) and output.requires_grad:
+        if torch.is_tensor(output) and output.requires_grad and not self._is_replaying():
             self._sums.setdefault(name, {})
             # Counted only when the gradient arrives, which leaves out recomputation and shape inference.
             output.register_hook(functools.partial(self._saw_gradient, name, _squares(output)))

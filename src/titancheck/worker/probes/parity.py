@@ -92,7 +92,7 @@ def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
 
     # Hooks, or a wrapper around torch.topk, would break a compiled graph.
     compiled = facts["compiled_blocks"]
-    activity = modules.Activity(() if compiled else view.model_parts)
+    activity = modules.Activity(() if compiled else view.model_parts, view.is_replaying)
     ties = None if compiled else routing.Ties(view.model_parts, view.is_router, asked, journal)
 
     @around(view.trainer, "train_step")

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import torch
+import torch_remat
 from torchtitan.components.loss import IGNORE_INDEX
 from torchtitan.models.deepseek_v3.mtp import get_mtp_token_counts
 
@@ -39,6 +40,9 @@ class EngineView(View):
 
     def loss(self, outcome: Any) -> torch.Tensor:
         return outcome.loss
+
+    def is_replaying(self) -> bool:
+        return bool(torch_remat.is_recomputing())
 
     def rows(self, batch: Any) -> Rows:
         inputs, tokens = batch.as_input_dict(), batch.labels.shape[0]
