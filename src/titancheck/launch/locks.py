@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from titancheck.errors import UsageError
+
 _POLL_SECONDS = 0.01
 
 
@@ -31,6 +33,17 @@ def try_lock(path: Path) -> Iterator[bool]:
         if held:
             path.unlink(missing_ok=True)
         os.close(descriptor)
+
+
+@contextmanager
+def sole_use(path: Path) -> Iterator[None]:
+    """Holds the output folder that `path` is in: two runs there would judge each other's records."""
+    with try_lock(path) as held:
+        if not held:
+            raise UsageError(
+                f"another run is using {path.parent}. Wait for it, or choose another output folder."
+            )
+        yield
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from titancheck.cases.selection import named, with_needs
 from titancheck.errors import UsageError
 from titancheck.plan.fingerprint import digest_value
 from titancheck.pytest_plugin.item import CaseItem
-from titancheck.pytest_plugin.request import RECORDER, RUN, is_worker, request_of, say
+from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, say
 from titancheck.pytest_plugin.scope import Scope, share
 from titancheck.report.model import CaseResult
 from titancheck.runner.session import Session
@@ -122,6 +122,8 @@ class Conductor:
 
     def _begin(self, items: Sequence[CaseItem]) -> None:
         request = request_of(self._config)
+        if not (is_worker(self._config) or self._config.getoption("titancheck_out")):  # else the recorder has
+            hold_output(self._config)
         if threading.current_thread() is threading.main_thread():
             self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
         run_id = getattr(self._config, "workerinput", {}).get("testrunuid", "")

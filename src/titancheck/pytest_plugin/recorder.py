@@ -17,6 +17,7 @@ from titancheck.pytest_plugin.request import (
     RESULT,
     RUN,
     as_pytest_error,
+    hold_output,
     is_worker,
     request_of,
     say,
@@ -48,6 +49,7 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         with as_pytest_error():
+            hold_output(self._config)
             claim(self._request.out)
             write_reports(self._results(complete=False), self._request.out, html=False)
         self._claimed = True

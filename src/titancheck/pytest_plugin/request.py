@@ -10,7 +10,9 @@ from typing import Any
 import pytest
 
 from titancheck.errors import UsageError
+from titancheck.launch.locks import sole_use
 from titancheck.plan.settings import Settings, load_settings
+from titancheck.report.write import writing_to
 
 DEFAULT_OUT = Path("test_reports/pytest")
 # Properties of a test's report. They carry results from xdist's workers to the process that records them.
@@ -46,6 +48,15 @@ def request_of(config: pytest.Config) -> Request:
             {"notes": flags.get("notes", [])},
         )
     return config.stash[_KEY]
+
+
+def hold_output(config: pytest.Config) -> None:
+    """Keeps other sessions out of the output folder until this one ends."""
+    out, holding = request_of(config).out, contextlib.ExitStack()
+    config.add_cleanup(holding.close)
+    with writing_to(out):
+        out.mkdir(parents=True, exist_ok=True)
+        holding.enter_context(sole_use(out / ".titancheck-session.lock"))
 
 
 def is_worker(config: pytest.Config) -> bool:

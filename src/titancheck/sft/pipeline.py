@@ -13,7 +13,7 @@ from titancheck.cases.arguments import to_argv
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.files import OWNER_MARK, fresh_folder, write_atomic
-from titancheck.launch.locks import lock, try_lock
+from titancheck.launch.locks import lock, sole_use
 from titancheck.plan.fingerprint import digest_paths
 from titancheck.plan.interpreter import find_stack, survey
 from titancheck.plan.preflight import check_environment, refuse
@@ -63,10 +63,7 @@ def open_pipeline(
     with contextlib.ExitStack() as stack:
         with writing_to(out):
             out.mkdir(parents=True, exist_ok=True)
-            if wait:
-                stack.enter_context(lock(out / LOCK))
-            elif not stack.enter_context(try_lock(out / LOCK)):
-                raise UsageError(f"another run is using {out}. Wait for it, or choose another output folder.")
+            stack.enter_context((lock if wait else sole_use)(out / LOCK))
         launcher = settings.launcher or "torchrun"
         settings = replace(settings, ngpu=recipe.ngpu, timeout=recipe.timeout, launcher=launcher)
         session = stack.enter_context(open_session(settings, out))

@@ -39,6 +39,22 @@ def test_an_interrupted_session_is_incomplete_and_keeps_its_results(pytester):
     assert (recorded(pytester)["complete"], len(recorded(pytester)["cases"])) == (False, 1)
 
 
+def test_a_second_session_keeps_out_of_a_folder_that_is_in_use(pytester):
+    pytester.makepyfile(
+        test_second="def test_two(): pass",
+        test_first="""
+        import subprocess, sys
+        def test_one():
+            command = [sys.executable, "-m", "pytest", "test_second.py", "--titancheck-out=out"]
+            second = subprocess.run(command, capture_output=True, text=True)
+            assert second.returncode == 4 and "another run is using" in second.stderr
+        """,
+    )
+    assert pytester.runpytest("test_first.py", "--titancheck-out=out").ret == 0
+    assert [case["name"] for case in recorded(pytester)["cases"]] == ["test_first.py::test_one"]
+    assert pytester.runpytest("test_second.py", "--titancheck-out=out").ret == 0
+
+
 def test_a_session_of_skips_is_not_green(pytester):
     pytester.makepyfile("import pytest\ndef test_one(): pytest.skip('no')")
     assert pytester.runpytest("--titancheck-out=out").ret == 5
