@@ -67,6 +67,16 @@ def test_a_near_tie_follows_the_reference_and_a_clear_choice_does_not(tmp_path):
     assert route(scores, tmp_path, follow=tmp_path) == [0, 1, 0]
 
 
+def test_torch_is_left_as_it_is_outside_a_router(tmp_path):
+    model, stock = torch.nn.Sequential(Router()), torch.topk
+    settling = ties.Ties([model], lambda one: isinstance(one, Router), {"tie_width": 0}, Journal(tmp_path, 0))
+    with settling.step(1):
+        assert torch.topk is stock
+        with pytest.raises(TypeError):
+            model(None)
+        assert torch.topk is stock
+
+
 def test_the_controlling_process_never_imports_torch():
     program = (
         "import sys, titancheck.pytest_plugin.front, titancheck.pytest_plugin.recorder; "

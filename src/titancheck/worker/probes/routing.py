@@ -29,16 +29,20 @@ class Ties:
         self._width: float = asked["tie_width"]
         self._reference = Path(asked["follow"]) if asked.get("follow") else None
         self._journal = journal
-        self._router: str | None = None
+        self._stock = torch.topk
         self._calls: dict[str, list[np.ndarray]] = {}  # rows of scores, then chosen experts
         for part in parts:
             for name, module in part.named_modules():
                 if is_router(module):
                     module.register_forward_pre_hook(functools.partial(self._enter, shards.plain_name(name)))
-                    module.register_forward_hook(functools.partial(self._enter, None), always_call=True)
+                    module.register_forward_hook(self._leave, always_call=True)
 
-    def _enter(self, name: str | None, *_: Any) -> None:
-        self._router = name
+    def _enter(self, router: str, *_: Any) -> None:
+        """Only inside a router: a function that is compiled elsewhere must find torch as it is."""
+        torch.topk = functools.partial(self._topk, router)
+
+    def _leave(self, *_: Any) -> None:
+        torch.topk = self._stock
 
     @contextlib.contextmanager
     def step(self, step: int) -> Iterator[None]:
@@ -46,23 +50,18 @@ class Ties:
         for file in sorted(self._reference.glob(f"rank*.ties{step}.npz")) if self._reference else ():
             for name, rows in np.load(file).items():
                 self._calls.setdefault(name, []).append(rows)
-        topk = torch.topk
-        torch.topk = functools.partial(self._topk, topk)
-        try:
-            yield
-        finally:
-            torch.topk = topk
+        yield
         if self._calls and not self._reference:
             close: dict[str, Any] = {name: np.concatenate(rows) for name, rows in self._calls.items()}
             np.savez(self._journal.path(f"ties{step}.npz"), **close)
 
-    def _topk(self, topk: Any, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
-        best = topk(scores, k, dim, **options)
-        if self._router is None or scores.ndim != 2 or dim not in (1, -1) or k >= scores.shape[1]:
+    def _topk(self, router: str, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
+        best = self._stock(scores, k, dim, **options)
+        if scores.ndim != 2 or dim not in (1, -1) or k >= scores.shape[1]:
             return best
         with torch.utils._python_dispatch._disable_current_modes():
             chosen = shards.local(best.indices).cpu().numpy().copy()
-            changed = self._settle(f"{self._router} {scores.shape[1]} {k}", shards.values(scores), chosen)
+            changed = self._settle(f"{router} {scores.shape[1]} {k}", shards.values(scores), chosen)
             if changed:
                 shards.local(best.indices).data.copy_(torch.from_numpy(chosen))
                 shards.local(best.values).data.copy_(
