@@ -7,6 +7,7 @@ from titancheck.triage.timeline import Timeline
 
 MISSING_CHECKPOINT = ("checkpoint-missing", "checkpoint-file-missing")
 _LAST_WORDS = 8  # a doubtful error this close to the end of a log is what ended it
+_LINES_A_FRAME = 3
 _OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
 
 
@@ -34,6 +35,8 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
         return raised and finding.role is not Role.ECHO
     if finding.firm and not finding.survived:
         return True
+    if any(kind == "steps" for kind, _ in +finding.later):
+        return False
     to_end = timeline.last_line - finding.line.number
     if finding.frames:
         return to_end < 5 * _LAST_WORDS
@@ -45,6 +48,8 @@ def _best(findings: list[Finding]) -> Finding:
     if best.role is Role.GENERIC or best.signature is UNRECOGNISED:
         explanations = [each for each in findings if _explains(each, best)]
         return min(explanations, key=lambda finding: finding.role is not Role.CAUSE, default=best)
+    if best.role is Role.FALLBACK and "NoneType" in best.line.text:
+        return next((each for each in findings if _left_nothing(each, best)), best)
     if best.role is Role.ECHO:
         spoke = {finding.line.rank for finding in findings if finding.role is Role.ECHO}
         first = next((finding for finding in findings if finding.signature.name == "rank-died"), None)
@@ -65,6 +70,13 @@ def _explains(finding: Finding, vague: Finding) -> bool:
     return (
         finding.role is Role.CAUSE and not finding.survived and (finding.firm or near or not finding.frames)
     )
+
+
+def _left_nothing(finding: Finding, stumble: Finding) -> bool:
+    """Whether a loader printed its complaint and returned None, which its caller then tripped over."""
+    gap = stumble.line.number - finding.line.number - _LINES_A_FRAME * len(stumble.frames)
+    said_before = finding.line.number < stumble.line.number and gap < _LAST_WORDS
+    return said_before and finding.role is Role.CAUSE and finding.signature.kind in ("data", "checkpoint")
 
 
 def _standing(finding: Finding) -> int:

@@ -32,6 +32,7 @@ class Finding:
     firm: bool = True  # it reads as an error, not as a remark
     survived: bool = False  # its process carried on logging
     reached_top: bool = False
+    detailed: bool = False  # its line is the reason that followed a generic one
     launch: int = 0  # how many launches came before it
     later: Counter[tuple[str, str]] = field(default_factory=Counter)  # signs of life, by kind and source
 
@@ -51,7 +52,7 @@ def from_line(line: Line, signature: Signature | None) -> Finding | None:
     if SHRUGGED_OFF.search(line.text):
         return None
     if line.level in (Level.INFO, Level.WARNING) and role is not Role.ECHO:
-        if signature and role in (Role.CAUSE, Role.GENERIC) and _GIVES_UP.search(line.text):
+        if signature and role in (Role.CAUSE, Role.GENERIC) and _warns_of_the_end(line, signature):
             return Finding(line, replace(signature, role=Role.CLUE), firm=False)
         return None
     if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
@@ -59,6 +60,11 @@ def from_line(line: Line, signature: Signature | None) -> Finding | None:
     if line.level is Level.ERROR and role is not Role.NOISE:
         return Finding(line, UNRECOGNISED, firm=line.text.lstrip().startswith("what():"))  # C++ aborts on it
     return None
+
+
+def _warns_of_the_end(line: Line, signature: Signature) -> bool:
+    """Trainers report bad numbers as warnings, and other reasons so only when they say that they stop."""
+    return signature.kind == "numerics" or bool(_GIVES_UP.search(line.text))
 
 
 def from_traceback(traceback: Traceback, signatures: Signatures) -> Finding | None:

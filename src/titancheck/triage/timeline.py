@@ -11,6 +11,7 @@ from titancheck.triage.tracebacks import Traceback, TracebackReader
 _MOST_ALIKE = 6  # findings kept of one signature: with thousands of ranks, the first few say it all
 _MOST_SOURCES = 2048
 _SIGNS_OF_LIFE = 2  # one line may have been in flight when the failure came
+_DETAIL_WITHIN = 6  # lines
 _MARKERS = (Role.EXIT, Role.KILL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH)
 
 
@@ -53,10 +54,23 @@ class Timeline:
                 self._close_tracebacks()
         elif signature and role in _MARKERS:
             self._mark(line, signature)
+        elif role is Role.DETAIL and "[PID" in line.text and (vague := self._awaiting_detail(line)):
+            vague.line = line._replace(rank=vague.line.rank, source=vague.line.source)
+            vague.detailed = True
         elif finding := from_line(line, signature):
             self._add(finding)
         elif line.level in (Level.INFO, Level.WARNING):
             self._note_logging(line)
+        elif line.stamped and SHRUGGED_OFF.search(line.text):
+            self._note_dismissal(line)
+
+    def _awaiting_detail(self, line: Line) -> Finding | None:
+        """CANN gives its reason some lines below the error, and without the rank's prefix."""
+        for finding in reversed(self.pending):
+            near = line.number - finding.line.number <= _DETAIL_WITHIN
+            if near and finding.role is Role.GENERIC and finding.line.source.startswith(line.source):
+                return None if finding.frames or finding.detailed else finding
+        return None
 
     def _mark(self, line: Line, signature: Signature) -> None:
         if signature.role is Role.PROGRESS:
@@ -107,6 +121,12 @@ class Timeline:
             elif line.level is Level.INFO and (not finding.reached_top or _is_import_on_a_rank(finding)):
                 finding.later["lines", line.source] += 1
                 finding.survived |= finding.later["lines", line.source] > _SIGNS_OF_LIFE
+
+    def _note_dismissal(self, line: Line) -> None:
+        """An error logged over several lines can end by saying that it is ignored."""
+        for finding in self.pending:
+            same_entry = finding.line.stamped and finding.line.source == line.source and not finding.frames
+            finding.survived |= same_entry and line.number - finding.line.number <= 2
 
     def _forgive(self, findings: list[Finding]) -> None:
         for finding in findings:

@@ -90,7 +90,7 @@ class TracebackReader:
             self._frames, self._since_frame = [], 0
             self._rank = int(forwarded[1]) if forwarded else None
             return True, done
-        if frame := _FRAME.search(text):
+        if (frame := _FRAME.search(text)) and not is_exception(text.lstrip()):  # a message may quote one
             done = None if self._open else self._start(line)
             self._add_frame(frame)
             return True, done
