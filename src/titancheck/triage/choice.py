@@ -8,6 +8,7 @@ from titancheck.triage.timeline import Timeline
 MISSING_CHECKPOINT = ("checkpoint-missing", "checkpoint-file-missing")
 _LAST_WORDS = 8  # a doubtful error this close to the end of a log is what ended it
 _LINES_A_FRAME = 3
+_OFTEN_OPTIONAL = ("checkpoint", "data", "dependency")  # programs print that one is missing, and go on
 _OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
 
 
@@ -33,13 +34,17 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
     if timeline.completed:  # processes complain as they shut down
         raised = finding.reached_top or (finding.role is Role.CAUSE and finding.firm and bool(finding.frames))
         return raised and finding.role is not Role.ECHO
-    if finding.firm and not finding.survived:
+    trained_on = any(kind == "steps" for kind, _ in +finding.later)
+    maybe_caught = finding.role is Role.FALLBACK and bool(finding.frames) and not finding.reached_top
+    if finding.firm and not finding.survived and not (trained_on and maybe_caught):
         return True
-    if any(kind == "steps" for kind, _ in +finding.later):
+    if trained_on:
         return False
     to_end = timeline.last_line - finding.line.number
     if finding.frames:
         return to_end < 5 * _LAST_WORDS
+    if finding.line.level is Level.PLAIN and finding.signature.kind in _OFTEN_OPTIONAL:
+        return to_end == 0
     return finding.line.level in (Level.PLAIN, Level.ERROR) and to_end < _LAST_WORDS
 
 
@@ -66,6 +71,8 @@ def _explains(finding: Finding, vague: Finding) -> bool:
             vague.signature.kind,
             "out_of_memory",
         )
+    if finding.signature.weak:
+        return False
     near = abs(finding.line.number - vague.line.number) < _LAST_WORDS
     return (
         finding.role is Role.CAUSE and not finding.survived and (finding.firm or near or not finding.frames)

@@ -21,6 +21,7 @@ SHRUGGED_OFF = re.compile(
 )
 _GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")
 _CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")
+_HEADING = re.compile(r"^\W*[-=*]{4}|(?i:error):$")
 _BEST_LINK = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.GENERIC, Role.FALLBACK, Role.KILL, Role.ECHO)
 
 
@@ -116,5 +117,5 @@ def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
     if vague and details:
         line = details[0]
     elif line.text.endswith(("raised:", "Error:", "Exception:")) and raised.message:
-        line = raised.message[0]
+        line = next((each for each in raised.message if not _HEADING.search(each.text)), raised.message[0])
     return Finding(line, signature, frames)

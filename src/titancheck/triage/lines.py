@@ -29,7 +29,8 @@ _CARRIER = re.compile(
     | \[(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_TIME}Z?\][ ] | {_TIME}[ ]         # Jenkins and other clocks
     | [ ]*\[(?:rank|default|trainer)[ ]?(?P<rank>\d{{1,7}})\]:              # torchrun, torch
     | \[\d+,(?P<mpi>\d{{1,7}})\]<std(?:out|err)>:                           # mpirun
-    | [^\[]{{0,200}}\[\d+:\d\d[^\]]{{0,60}}(?:/s|/it)\b[^\]]{{0,120}}\](?=\S)  # an unended progress bar
+    | [^\[]{{0,200}}\[\d+:\d\d[^\]]{{0,60}}(?:/s|/it)\b                     # an unended progress bar,
+        (?![^\]]{{0,120}}\bloss=nan)[^\]]{{0,120}}\](?=\S)                  # unless it holds the news
     | (?P<source>
           [ ]{{0,4}}\d{{1,5}}:(?:[ ]|$)                                     # srun --label
         | \([^()]{{0,80}}\bpid=\d+[^()]{{0,40}}\)[ ]?                       # Ray, vLLM

@@ -63,7 +63,7 @@ class Signature:
     role: Role = Role.CAUSE
     advice: str = ""
     transient: bool = False
-    weak: bool = False  # an echo that says less than other echoes do
+    weak: bool = False  # an echo or a cause that says less than other errors do
     upstream: bool = False  # a clue that explains a later generic error of any class
     stack: str = ""  # must match some frame of the traceback, written "path:line in function"
     raised_in: str = ""  # must match the innermost frame

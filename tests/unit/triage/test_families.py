@@ -28,6 +28,8 @@ BY_PLACE = [
     ("rendezvous", "RuntimeError: rank 4 lies outside [0, 3]", "c10d.py:init_process_group"),
     ("dependency", "KeyError: 'newmodel'", "auto/configuration_auto.py:__getitem__"),
     ("dependency", "TypeError: 'type' object is not subscriptable", "types_.py:<module>"),
+    ("device", "RuntimeError: switch refused", "lib/torch_npu/npu/utils.py:set_mode"),
+    ("checkpoint", "KeyError: 'vision.blocks.0.qkv.weight'", "quant_config.py:is_skipped"),
 ]
 BY_WORDS = [
     ("environment", "OSError: [Errno 36] File name too long: 'a'"),
@@ -41,6 +43,9 @@ BY_WORDS = [
     ("compile", 'RuntimeError: E40021: Failed to compile Op [Add]: File "add.py", line 4, in build'),
     ("code", "RuntimeError: Tensors must be contiguous"),
     ("code", "ValueError: Expected input batch_size (3) to match target batch_size (2)."),
+    ("data", "KeyError: 'prompt'"),
+    ("data", "AssertionError: the data has no source field"),
+    ("config", "ValueError: Invalid attention arguments: none"),
 ]
 BY_CONTEXT = [
     ("data", "Dataset does not exist: /a", ["Dataset does not exist: /a", raised(NONE)]),
@@ -54,11 +59,40 @@ BY_CONTEXT = [
         "NameError",
         [f"{LOGGED}No valid triton configs.", f"{LOGGED}Ignoring this choice.", raised("NameError: x")],
     ),
+    ("numerics", "Loss  nan", ["Epoch: [2][10/90]  Loss  nan"]),
+    ("numerics", "loss=nan", ["Epoch 2: 6it [01:53, 1.1s/it, loss=nan]saving"]),
+    ("environment", "Timeout of", ["Error: Final attempt failed. Timeout of 5000ms hit"]),
+    ("communication", "recv", ["n:1:2 [0] NCCL WARN Net : Call to recv failed : Connection timed out"]),
+    (
+        "communication",
+        "Stream synchronize",
+        ["[W a.cpp:4] Warning: NPU warning, error code is 507046", "EE1002: Stream synchronize timeout."],
+    ),
+    (
+        "compile",
+        "no such target",
+        [raised("MLIRCompilationError:\n///----[BEG]----\nstage error:\nno such target")],
+    ),
+    (
+        "compile",
+        "Error building",
+        [
+            raised("RuntimeError: Error building extension 'adam'"),
+            raised("ImportError: /c/torch_extensions/adam.so: cannot open shared object file"),
+        ],
+    ),
 ]
 HEALTHY = [
     ["wandb: ERROR the upload was refused", STEP],
     ["fatal: not a git repository (or any of the parent directories): .git"],
     ["WARNING optim.py: NaN grad norm, check the run", STEP],
+    [
+        "Traceback (most recent call last):",
+        '  File "a.py", line 1, in check',
+        "AssertionError: no turns",
+        STEP,
+    ],
+    ["Checkpoint file old.pt not found.", "averaged the rest"],
 ]
 
 
