@@ -71,8 +71,9 @@ def _explains(finding: Finding, vague: Finding) -> bool:
             vague.signature.kind,
             "out_of_memory",
         )
-    if finding.signature.weak:
-        return False
+    remark = not finding.firm and finding.signature.kind in ("checkpoint", "dependency")
+    if finding.signature.weak or (remark and vague.signature.kind == "device"):
+        return False  # a file that was missed at start-up makes no kernel fail
     near = abs(finding.line.number - vague.line.number) < _LAST_WORDS
     return (
         finding.role is Role.CAUSE and not finding.survived and (finding.firm or near or not finding.frames)

@@ -16,8 +16,10 @@ UNRECOGNISED = Signature(
     advice="No signature knows this error. Read the log from this line, and add a signature for it.",
 )
 SHRUGGED_OFF = re.compile(
-    r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing)\b"
+    r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing|accepting)\b"
     r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
+    r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|reducing (?:the )?batch)"
+    r"|[,.;] using (?:the default|\S+ instead)"
 )
 _GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")
 _CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")

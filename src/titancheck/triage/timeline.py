@@ -11,6 +11,7 @@ from titancheck.triage.tracebacks import Traceback, TracebackReader
 _MOST_ALIKE = 6  # findings kept of one signature: with thousands of ranks, the first few say it all
 _MOST_SOURCES = 2048
 _SIGNS_OF_LIFE = 2  # one line may have been in flight when the failure came
+_LINES_OF_OUTPUT = 8  # more than an error message of several lines has
 _DETAIL_WITHIN = 6  # lines
 _MARKERS = (Role.EXIT, Role.KILL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH)
 
@@ -63,13 +64,16 @@ class Timeline:
             self._note_logging(line)
         elif line.stamped and SHRUGGED_OFF.search(line.text):
             self._note_dismissal(line)
+        elif line.level is Level.PLAIN and not signature and line.text[:1].strip():
+            self._note_output(line)
 
     def _awaiting_detail(self, line: Line) -> Finding | None:
         """CANN gives its reason some lines below the error, and without the rank's prefix."""
-        for finding in reversed(self.pending):
+        for finding in self.pending:
             near = line.number - finding.line.number <= _DETAIL_WITHIN
-            if near and finding.role is Role.GENERIC and finding.line.source.startswith(line.source):
-                return None if finding.frames or finding.detailed else finding
+            bare = finding.role is Role.GENERIC and not finding.frames and not finding.detailed
+            if near and bare and finding.line.source.startswith(line.source):
+                return finding
         return None
 
     def _mark(self, line: Line, signature: Signature) -> None:
@@ -122,6 +126,14 @@ class Timeline:
                 finding.later["lines", line.source] += 1
                 finding.survived |= finding.later["lines", line.source] > _SIGNS_OF_LIFE
 
+    def _note_output(self, line: Line) -> None:
+        """Scripts remark that a tool or a file is missing, and go on without it."""
+        for finding in self.pending:
+            remark = not finding.firm and not finding.frames and finding.line.level is Level.PLAIN
+            if remark and finding.line.source == line.source and _may_do_without(finding.signature):
+                finding.later["output", line.source] += 1
+                finding.survived |= finding.later["output", line.source] >= _LINES_OF_OUTPUT
+
     def _note_dismissal(self, line: Line) -> None:
         """An error logged over several lines can end by saying that it is ignored."""
         for finding in self.pending:
@@ -164,6 +176,10 @@ class Timeline:
 
 def _likeness(finding: Finding) -> tuple[str, bool]:
     return finding.signature.name, finding.reached_top
+
+
+def _may_do_without(signature: Signature) -> bool:
+    return signature.kind in ("checkpoint", "dependency") or signature.name == "command-missing"
 
 
 def _is_import_on_a_rank(finding: Finding) -> bool:

@@ -10,6 +10,7 @@ NONE = "TypeError: 'NoneType' object is not subscriptable"
 SHAPE = "RuntimeError: The size of tensor a (8) must match the size of tensor b (4)"
 STORE = "torch/distributed/rendezvous.py:_create_c10d_store"
 NPU_CALL = "[rank0]:[E611 11:12:07.3 op.cpp:4] NPU function error: call aclnnAdd failed, error code is 107000"
+TIMEOUT = "[E611 11:12:07.3 nccl.cpp:6] Watchdog caught collective operation timeout"
 LOGGED = "E0611 11:12:07.1 9 select_algorithm.py:5] "
 
 
@@ -46,6 +47,7 @@ BY_WORDS = [
     ("data", "KeyError: 'prompt'"),
     ("data", "AssertionError: the data has no source field"),
     ("config", "ValueError: Invalid attention arguments: none"),
+    ("code", "ValueError: invalid literal for int() with base 10: '7.safetensors'"),
 ]
 BY_CONTEXT = [
     ("data", "Dataset does not exist: /a", ["Dataset does not exist: /a", raised(NONE)]),
@@ -81,6 +83,37 @@ BY_CONTEXT = [
             raised("ImportError: /c/torch_extensions/adam.so: cannot open shared object file"),
         ],
     ),
+    (
+        "device",
+        "CUDA error",
+        ["Checkpoint not found for rank 1", raised("RuntimeError: CUDA error: unknown")],
+    ),
+    (
+        "device",
+        "bad mask",
+        [NPU_CALL, "EZ9999: Inner Error!", "EZ9999[PID: 7] 2025-06-11 (EZ9999): bad mask"],
+    ),
+    ("communication", "Watchdog", ["No checkpoint found, training from scratch", TIMEOUT]),
+    ("communication", "Watchdog", ["sh: 1: nvcc: not found", *["building a layer"] * 8, TIMEOUT]),
+    (
+        "communication",
+        "Transport",
+        ["[ERROR] HCCL(7,): ---- RESULT ----", "[ERROR] HCCL(7,): Transport init error"],
+    ),
+    (
+        "rendezvous",
+        "timed out",
+        ["[W611 11:12:07.3 socket.cpp:4] waitForInput: socket 9 timed out after 5ms"],
+    ),
+    ("environment", "Munge", ["srun: error: Munge encode failed: no socket"]),
+    (
+        "numerics",
+        "loss scale to",
+        [
+            "Skipping step, reducing loss scale to 1e-300",
+            raised("ZeroDivisionError: by zero", "scaler.py:unscale"),
+        ],
+    ),
 ]
 HEALTHY = [
     ["wandb: ERROR the upload was refused", STEP],
@@ -93,6 +126,9 @@ HEALTHY = [
         STEP,
     ],
     ["Checkpoint file old.pt not found.", "averaged the rest"],
+    ["Installed CUDA version 12.2 does not match 12.1, accepting this combination"],
+    ["AttributeError: 'MessageFactory' object has no attribute 'GetPrototype'"],
+    ["CUDA out of memory at 64, reducing batch size to 32"],
 ]
 
 
