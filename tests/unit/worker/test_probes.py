@@ -67,6 +67,17 @@ def test_a_near_tie_follows_the_reference_and_a_clear_choice_does_not(tmp_path):
     assert route(scores, tmp_path, follow=tmp_path) == [0, 1, 0]
 
 
+def test_scores_may_keep_their_batch_dimension(tmp_path):
+    assert route([[[0.4, 0.4000001, 0.2]], [[0.1, 0.6, 0.3]]], tmp_path) == [1, 1]
+    assert route([[[0.6, 0.1, 0.3], [0.4000001, 0.4, 0.2]]], tmp_path, follow=tmp_path) == [0, 1]
+
+
+def test_a_call_at_the_limit_of_a_tie_finds_its_own_token(tmp_path):
+    """The width is 4e-6 here. The first token is just outside it in the reference, and just inside later."""
+    assert route([[0.4000042, 0.4, 0.2], [0.4000015, 0.4000025, 0.2]], tmp_path) == [0, 1]
+    assert route([[0.4000038, 0.4, 0.2]], tmp_path, follow=tmp_path) == [0]
+
+
 def test_torch_is_left_as_it_is_outside_a_router(tmp_path):
     model, stock = torch.nn.Sequential(Router()), torch.topk
     settling = ties.Ties([model], lambda one: isinstance(one, Router), {"tie_width": 0}, Journal(tmp_path, 0))

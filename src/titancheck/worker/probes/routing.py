@@ -57,15 +57,16 @@ class Ties:
 
     def _topk(self, router: str, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
         best = self._stock(scores, k, dim, **options)
-        if scores.ndim != 2 or dim not in (1, -1) or k >= scores.shape[1]:
+        experts = scores.shape[-1]
+        if dim not in (scores.ndim - 1, -1) or k >= experts:
             return best
         with torch.utils._python_dispatch._disable_current_modes():
             chosen = shards.local(best.indices).cpu().numpy().copy()
-            changed = self._settle(f"{router} {scores.shape[1]} {k}", shards.values(scores), chosen)
-            if changed:
+            rows = shards.values(scores).reshape(-1, experts)
+            if self._settle(f"{router} {experts} {k}", rows, chosen.reshape(-1, k)):
                 shards.local(best.indices).data.copy_(torch.from_numpy(chosen))
                 shards.local(best.values).data.copy_(
-                    shards.local(scores).gather(1, shards.local(best.indices))
+                    shards.local(scores).gather(-1, shards.local(best.indices))
                 )
         return best
 
@@ -74,7 +75,8 @@ class Ties:
         k = chosen.shape[1]
         ranked = -np.sort(-scores, axis=1)
         slack = self._width * np.abs(ranked[:, 0])
-        close = np.flatnonzero(ranked[:, k - 1] - ranked[:, k] <= slack)
+        # The reference keeps more, or a call just inside a later run's limit would match another token's.
+        close = np.flatnonzero(ranked[:, k - 1] - ranked[:, k] <= slack * (1 if self._reference else 2))
         if not self._reference:
             self._calls.setdefault(name, []).append(np.hstack([scores[close], chosen[close]]))
             return False
