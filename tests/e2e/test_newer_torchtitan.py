@@ -69,14 +69,15 @@ def small():
     return apply_transforms(config, [ulysses])
 """
 OWN = ("--module", "recipes", "--config", "small")
-ONE_PERCENT = (
+FAULT = (
     "self.model_parts[0].layers['1'].attention.wo.weight.grad"
-    ".mul_(1.01 if torch.distributed.get_world_size() > 1 else 1)"
+    ".mul_(float(__import__('os').environ['FACTOR']) if torch.distributed.get_world_size() > 1 else 1)"
 )
 
 
 class Version(NamedTuple):
     recipe: str
+    stock_recipe: str
     native_flags: str
     clipping: tuple[str, str]  # a file, and how the statement starts that clips
     full_recomputation: str  # as its log says
@@ -85,12 +86,14 @@ class Version(NamedTuple):
 VERSIONS = {
     (0, 3): Version(
         RECIPE_0_3,
+        "--module llama3 --config llama3_debugmodel",
         "--training.seq_len 32 activation-checkpoint:selective",
         ("trainer.py", "grad_norm = dist_utils.clip_grad_norm_("),
         "Applied FullAC",
     ),
     (0, 4): Version(
         RECIPE_0_4,
+        "--module torchtitan_recipes.tests.models.llama3 --config llama3_debugmodel",  # it compiles functions
         "--training.max_context_length 32 --activation_checkpoint.mode selective",
         ("training_engine.py", "grad_norm = self.optim.step("),
         "Applied FullActivationRematConfig",
@@ -124,16 +127,17 @@ def folder(tmp_path_factory, version):
 @pytest.fixture(scope="module")
 def results(folder, installed, version):
     file, clipping = version.clipping
-    faulty = copy_of_trainer(
-        folder / "faulty", [[file, clipping, f"{ONE_PERCENT}; {clipping}"]], installed.path
-    )
+    faulty = copy_of_trainer(folder / "faulty", [[file, clipping, f"{FAULT}; {clipping}"]], installed.path)
     translated = "--optimizer.lr 0.002 --activation_checkpoint.mode full --lr_scheduler.warmup_steps 1"
     cases = [
         case("fsdp", SMALL, checks=["all"]),
         *(case(name, SMALL, flag) for name, flag in LAYOUTS.items()),
         case("recipe", *OWN, version.native_flags),
+        case("stock", version.stock_recipe, "--training.local_batch_size 2"),
         case("translated", SMALL, translated, checks=["completes"]),
-        case("planted", SMALL, env_vars={"PYTHONPATH": str(faulty)}),
+        case("planted", SMALL, env_vars={"PYTHONPATH": str(faulty), "FACTOR": "1.01"}),
+        # Its experts compute in bfloat16, whatever the job's precision.
+        case("planted_moe", LAYOUTS["ep"], env_vars={"PYTHONPATH": str(faulty), "FACTOR": "1.03"}),
     ]
     return run_cases(folder, cases, "--python", PYTHON)[1]
 
@@ -152,13 +156,14 @@ def test_fsdp_passes(results, check):
     assert results["fsdp"]["checks"][check]["status"] == "passed"
 
 
-@pytest.mark.parametrize("name", [*LAYOUTS, "recipe"])
+@pytest.mark.parametrize("name", [*LAYOUTS, "recipe", "stock"])
 def test_parity_holds_with_no_known_defect(results, name):
     assert (results[name]["status"], results[name]["checks"]["parity"]["status"]) == ("passed", "passed")
 
 
-def test_a_planted_gradient_fault_fails(results):
-    checks = results["planted"]["checks"]
+@pytest.mark.parametrize("name", ["planted", "planted_moe"])
+def test_a_planted_gradient_fault_fails(results, name):
+    checks = results[name]["checks"]
     assert (checks["completes"]["status"], checks["parity"]["status"]) == ("passed", "failed")
     assert "layers.1.attention.wo.weight" in checks["parity"]["detail"]
 

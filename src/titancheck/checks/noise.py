@@ -16,6 +16,9 @@ class Precision:
 
 FLOAT32 = Precision("float32", 2.0**-23, 20, 5e-3, 2.0**-15)
 BFLOAT16 = Precision("bfloat16", 2.0**-7, 4, 0.4, 2.0**-4)
+# Enough to change how a 16-bit part rounds, without drowning that in the twin's own change.
+MIXED = Precision("float32 with 16-bit parts", 2.0**-12, 4, 0.4, 2.0**-4)
+_ROUNDING_ONLY = {"grouped matmul", "variable-length attention"}  # they cast, and keep no scales
 _TYPES = ("training.dtype", "training.mixed_precision_param")
 
 
@@ -26,3 +29,11 @@ def wide_types(records: Records) -> dict[str, str]:
 
 def precision_of(records: Records, widened: bool = False) -> Precision:
     return BFLOAT16 if records.facts["narrow"] or (wide_types(records) and not widened) else FLOAT32
+
+
+def against(reference: Records, own: Records, precision: Precision) -> Precision:
+    """Where a float32 reference rounds in the case's own 16-bit parts, its twin meets that noise unaided."""
+    parts = own.facts["narrow"]
+    shared = parts and parts == reference.facts["narrow"] and set(parts) <= _ROUNDING_ONLY
+    # A compiled case cannot follow the reference's routing, which adds noise that the twin lacks.
+    return MIXED if shared and not (wide_types(reference) or own.facts["compiled_blocks"]) else precision

@@ -95,6 +95,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
         )
 
     reference = like_reference("reference")
+    precision = noise.against(reference, own, precision)
     twin = like_reference("reference twin", nudge=precision.epsilon, follow=reference.folder)
     asked = probe | {"follow": reference.folder, "parameter_map": dict(case.parameter_map)}
     ours = trial.launch(
@@ -104,11 +105,10 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     tolerances = measure_noise(twin, reference, precision)
     found = compare(ours, reference, tolerances)
     notes = [f"parity ran with {key} = {value}, not {own.config[key]}" for key, value in changes.items()]
-    if precision is noise.BFLOAT16:
+    if precision is not noise.FLOAT32:
         why = ", ".join(own.facts["narrow"]) or "the case"
-        notes.append(
-            f"{why} computes in 16 bits or fewer, so gradients are held to {found.typical_tolerance:.0%} only"
-        )
+        held_to = f"{100 * found.typical_tolerance:.2g}%"
+        notes.append(f"{why} computes in 16 bits or fewer, so gradients are held to {held_to} only")
     if unjudged := some(tolerances.unjudged):
         notes.append(f"only gradients were judged where the update is mostly noise: {unjudged}")
     if ranks > 1:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from titancheck.checks.noise import BFLOAT16, Precision
+from titancheck.checks.noise import FLOAT32, Precision
 from titancheck.checks.parity.tensors import BIAS_UPDATE, KINDS, tensors_at
 from titancheck.launch.records import Records
 
@@ -117,7 +117,7 @@ def measure_noise(twin: Records, reference: Records, precision: Precision) -> To
     }
     # In 16 bits Adam's momentum can all but cancel a small tensor's update. Its gradient is still judged.
     noisy = [name for name, level in noise["update"].items() if 2 * level > precision.ceiling]
-    unjudged = tuple(name for name in noisy if precision is BFLOAT16 and ("gradient", name) in own)
+    unjudged = tuple(name for name in noisy if precision is not FLOAT32 and ("gradient", name) in own)
     own |= {("update", name): _ANY_FINITE for name in unjudged}
     return Tolerances(own, tolerance(usual.get("gradient", usual["update"])), unjudged)
 
