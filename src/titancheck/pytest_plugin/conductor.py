@@ -3,8 +3,9 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -177,12 +178,21 @@ class Conductor:
         assert self._session
         if item.name not in self._futures:
             return self._session.execute(self._session.plans[item.name], self._expected[item.name])
-        while not wait([self._futures[item.name]], HEARTBEAT_SECONDS).done:
-            doing = (
-                f"{name} ({trial.doing or 'waiting'})" for name, trial in dict(self._session.active).items()
-            )
-            say(self._config, f"still running: {', '.join(doing)}")
-        return self._futures[item.name].result()
+        awaited, beat = self._futures[item.name], time.monotonic() + HEARTBEAT_SECONDS
+        while awaited in (running := [one for one in self._futures.values() if not one.done()]):
+            self._keep_finished()
+            if not wait(running, beat - time.monotonic(), FIRST_COMPLETED).done:
+                active = dict(self._session.active)
+                doing = (f"{name} ({trial.doing or 'waiting'})" for name, trial in active.items())
+                say(self._config, f"still running: {', '.join(doing)}")
+                beat = time.monotonic() + HEARTBEAT_SECONDS
+        return awaited.result()
+
+    def _keep_finished(self) -> None:
+        """Items take turns, longest first, so an interrupt would lose the cases that ended out of turn."""
+        if recorder := self._config.pluginmanager.get_plugin(RECORDER):
+            ended = [one for one in self._futures.values() if one.done() and not one.exception()]
+            recorder.keep([one.result() for one in ended])
 
     def _remember_durations(self) -> None:
         with contextlib.suppress(UsageError, OSError):  # a hint for the next run's order, and no more

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,7 @@ class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._request = config, request_of(config)
         self._cases: dict[str, CaseResult] = {}
+        self._early: dict[str, CaseResult] = {}  # by name: ended, and not yet reported by pytest
         self._started, self._saved = time.time(), 0.0
         self._final: Results | None = None
         self._claimed = False
@@ -64,11 +65,21 @@ class Recorder:
         self._request.about.update(properties.get(RUN, {}))
         before = self._cases.get(report.nodeid)
         if report.when == "call" or (not report.passed and not (before and before.status == "failed")):
-            self._cases[report.nodeid] = _result_of(report, properties)
+            result = self._cases[report.nodeid] = _result_of(report, properties)
+            self._early.pop(result.name, None)
             if RESULT in properties or time.time() - self._saved > _SAVE_SECONDS:
-                with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
-                    write_reports(self._results(complete=False), self._request.out, html=False)
-                self._saved = time.time()
+                self._save()
+
+    def keep(self, ended: Iterable[CaseResult]) -> None:
+        known = {case.name for case in self._cases.values()} | self._early.keys()
+        if new := {case.name: case for case in ended if case.name not in known}:
+            self._early |= new
+            self._save()
+
+    def _save(self) -> None:
+        with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
+            write_reports(self._results(complete=False), self._request.out, html=False)
+        self._saved = time.time()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -135,7 +146,7 @@ class Recorder:
         return Results(
             suite=self._request.out.name,
             environment=about.get("environment", {}),
-            cases=tuple(self._cases.values()),
+            cases=(*self._cases.values(), *self._early.values()),
             complete=complete,
             started=self._started,
             seconds=time.time() - self._started,

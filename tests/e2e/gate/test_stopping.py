@@ -34,8 +34,9 @@ def ranks_of(prefix, owner=None):
 def test_a_signal_ends_every_process(folder, case, number, launcher, code):
     name = f"{number.name}-{launcher}"
     cases = [
-        case("first"),
+        # It comes first in the session, so the other ends out of turn.
         case("stuck", meddle="hang", env={"SHOW": str(folder / name)}, needs=["first"], launcher=launcher),
+        case("first"),
     ]
     command = [
         sys.executable,
@@ -46,7 +47,8 @@ def test_a_signal_ends_every_process(folder, case, number, launcher, code):
         "--cases",
         write_cases(folder / "cases.py", cases),
     ]
-    with subprocess.Popen([*command, "--backend", "cpu"], cwd=folder, stdout=subprocess.DEVNULL) as owner:
+    command += ["--backend", "cpu", "--cache-dir", folder / f"{name}-cache"]  # no durations to sort by
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as owner:
         ranks = ranks_of(folder / name, owner)
         started = psutil.Process(owner.pid).children(recursive=True)
         owner.send_signal(number)
