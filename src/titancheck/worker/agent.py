@@ -140,7 +140,6 @@ def _become_rank(job: dict[str, Any], rank: int, reseed: bool) -> NoReturn:
         if reseed:  # one inherited state on all ranks would hide a forgotten seed
             torch.default_generator.seed()
             numpy.random.seed()
-        atexit._clear()  # those handlers clean up after the parent
         code = tasks.main(Path(job["spec"]))
         # The orderly part of an interpreter's exit; unloading torch would take another half second.
         threading._shutdown()  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import traceback
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,9 @@ def _branch(inherited: list[socket.socket], reseed: bool) -> socket.socket:
 
 
 def _settle() -> None:
+    # A rank runs the exit handlers, but must not remove what later ranks share, such as a temporary folder.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
     gc.freeze()  # the trainer's collections skip all that is imported, and leave its pages shared
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -1,6 +1,8 @@
 """Imported by the real trainer through --experimental.custom_import; does what MEDDLE names."""
 
+import atexit
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -50,6 +52,21 @@ def lose_lease():
 
 def show_environment():
     Path(os.environ["SHOW"] + RANK).write_text(json.dumps(dict(os.environ)))
+
+
+def show_environment_and_leave_a_child():
+    """The child finishes its work after the trainer has, as the writer of a checkpoint may."""
+
+    def finish_late():
+        exiting.wait()
+        time.sleep(0.3)
+        Path(os.environ["SHOW"] + "-child" + RANK).touch()
+
+    show_environment()
+    context = multiprocessing.get_context("fork")
+    exiting = context.Event()
+    context.Process(target=finish_late).start()
+    atexit.register(exiting.set)
 
 
 def hang():

@@ -97,15 +97,27 @@ def test_both_launchers_give_bit_identical_records(gate, folder):
     assert all(numbers("warm", rank) == numbers("cold", rank) != [] for rank in (0, 1))
 
 
-def test_a_forked_rank_sees_what_torchrun_gives(folder, case):
+@pytest.fixture(scope="module")
+def pair(folder, case):
+    """One case under each launcher."""
+    meddle = "show_environment_and_leave_a_child"
     cases = [
-        case(name, meddle="show_environment", env={"SHOW": str(folder / name)}, launcher=name)
+        case(name, meddle=meddle, env={"SHOW": str(folder / "pair" / name)}, launcher=name)
         for name in ("warm", "torchrun")
     ]
     (folder / "pair").mkdir()
     (folder / "pair/meddler.py").symlink_to(folder / "meddler.py")
-    run_cases(folder / "pair", cases)
-    warm, cold = (json.loads((folder / f"{name}1").read_text()) for name in ("warm", "torchrun"))
+    assert run_cases(folder / "pair", cases)[0].returncode == 0
+    return folder / "pair"
+
+
+@pytest.mark.parametrize("launcher", ["warm", "torchrun"])
+def test_a_rank_waits_at_exit_for_its_children(pair, launcher):
+    assert len(list(pair.glob(f"{launcher}-child*"))) == 2
+
+
+def test_a_forked_rank_sees_what_torchrun_gives(pair):
+    warm, cold = (json.loads((pair / f"{name}1").read_text()) for name in ("warm", "torchrun"))
     assert {name for name in warm | cold if warm.get(name) != cold.get(name)} == {
         "SHOW",
         "MASTER_PORT",
