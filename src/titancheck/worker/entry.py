@@ -1,5 +1,6 @@
 """What every rank runs: `python entry.py SPEC [trainer arguments]`. titancheck need not be installed."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -16,3 +17,6 @@ if __name__ == "__main__":
     sys.modules[PACKAGE] = importlib.util.module_from_spec(found)
     found.loader.exec_module(sys.modules[PACKAGE])
     sys.exit(importlib.import_module(f"{PACKAGE}.tasks").main(Path(sys.argv[1]), sys.argv[2:]))
+elif __name__ == "__mp_main__":
+    # A process that a rank spawns imports torch anew; rarer collections save it half a second.
+    gc.set_threshold(100_000)
