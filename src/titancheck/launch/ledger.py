@@ -88,7 +88,7 @@ class Seat:
             before = _parse(file.readline())
             queue = list(before)
             yield queue
-            queue[:] = schedule([ticket for ticket in queue if _ring(self._folder, ticket, b"")])
+            queue[:] = _schedule_the_living(self._folder, queue)
             if queue != before:
                 # One write and no truncation, so a kill leaves no half state: only the first line counts.
                 os.pwrite(file.fileno(), json.dumps([vars(ticket) for ticket in queue]).encode() + b"\n", 0)
@@ -96,6 +96,17 @@ class Seat:
             for ticket in queue:
                 if ticket.devices and ticket.name not in running:
                     _ring(self._folder, ticket, b"!")
+
+
+def _schedule_the_living(folder: Path, queue: list[Ticket]) -> list[Ticket]:
+    """Only a ticket that has devices, or holds the queue, is in anyone's way; the rest are not probed."""
+    while True:
+        planned = schedule(queue)
+        in_the_way = (ticket for ticket in planned if ticket.devices or ticket.overdue)
+        dead = {ticket.name for ticket in in_the_way if not _ring(folder, ticket, b"")}
+        if not dead:
+            return planned
+        queue = [ticket for ticket in queue if ticket.name not in dead]
 
 
 def _parse(line: bytes) -> list[Ticket]:

@@ -10,7 +10,9 @@ import pytest
 
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
+from titancheck.launch.ledger import Seat
 from titancheck.launch.pool import Cancelled, Pool
+from titancheck.launch.schedule import Ticket
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +95,23 @@ def test_a_killed_process_frees_its_devices(folder):
         assert not waiting.done()
         holder.kill()
         assert waiting.result(20).devices == (0,)
+
+
+@pytest.mark.parametrize("overtaken", [0, 1000], ids=["in line", "overdue"])
+def test_a_dead_waiter_is_in_nobodys_way(folder, overtaken):
+    def seat(name, count, **more):
+        return Seat(folder, "cuda", Ticket(name, count, (0, 1), **more))
+
+    holder, dead = seat("holder", 1), seat("dead", 2, priority=9, overtaken=overtaken)
+    narrow, wide = seat("narrow", 1), seat("wide", 2)
+    assert holder.ask() and not dead.ask()
+    dead._close_bell()  # as the kernel does for a killed process
+    assert narrow.ask() and not wide.ask()
+    holder.leave()
+    narrow.leave()
+    assert wide.called(0) and wide.ask() == (0, 1)
+    wide.leave()
+    assert [path.name for path in folder.iterdir()] == ["cuda.v1.json"]
 
 
 def test_a_waiter_outlives_a_cleared_folder_and_a_damaged_queue(folder):
