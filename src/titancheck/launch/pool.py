@@ -44,6 +44,14 @@ class Pool:
         """How many devices, or cores, there are: the most launches that can run at once."""
         return len(self._devices)
 
+    @property
+    def default_jobs(self) -> int:
+        """More cases than devices, so that none idles while a case is judged or runs a one-rank reference.
+
+        Not many more: small launches would all slip ahead, and leave none to fill the large ones' gaps.
+        """
+        return self.capacity + 3
+
     @contextmanager
     def lease(
         self,

@@ -142,8 +142,7 @@ class Conductor:
         self._closing.callback(self._remember_durations)
         if is_worker(self._config):
             return
-        # More cases than devices, so that none idles while a case is judged or runs a one-rank reference.
-        threads = ThreadPoolExecutor(request.settings.jobs or session.engines.pool.capacity + 3)
+        threads = ThreadPoolExecutor(request.settings.jobs or session.engines.pool.default_jobs)
         self._closing.callback(threads.shutdown, cancel_futures=True)
         self._closing.callback(session.engines.cancel.set)
         self._futures = {
