@@ -1,5 +1,6 @@
 """The cache key of a reference: everything that its numbers can depend on, by content."""
 
+import os
 import platform
 import re
 from collections.abc import Mapping
@@ -32,9 +33,22 @@ def code_digest(own: Records) -> str:
 
 def newest_change(own: Records) -> float:
     """When a source file was last touched. After the session began, a warm parent may hold older code."""
-    files = [file for source in own.facts["sources"] for file in Path(source).rglob("*.py")]
-    files += [Path(file) for rank in own.ranks for file in rank.one("end").get("own_modules", ())]
-    return max((file.stat().st_ctime for file in files if file.exists()), default=0.0)
+    files = [
+        f"{folder}/{name}"
+        for source in own.facts["sources"]
+        for folder, _, names in os.walk(source)
+        for name in names
+        if name.endswith(".py")
+    ]
+    files += [file for rank in own.ranks for file in rank.one("end").get("own_modules", ())]
+    return max(map(_changed_at, files), default=0.0)
+
+
+def _changed_at(file: str) -> float:
+    try:
+        return os.stat(file).st_ctime  # noqa: PTH116 (a stack has thousands of files, and strings are faster)
+    except OSError:
+        return 0.0
 
 
 def reference_key(plan: Plan, own: Records, variant: Variant, code: str) -> str:

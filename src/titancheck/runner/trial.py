@@ -126,7 +126,8 @@ class CaseTrial:
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
         chosen = engines.launcher(self._stack, variables, plan.cwd, plan.case.launcher if own else None)
         with chosen as (name, launcher), self._lease(name, ranks) as lease:
-            spec.write_text(json.dumps(self._spec(variant, folder, dump, name), default=str), "utf-8")
+            asked = self._spec(variant, folder, dump, name) | {"own": own}
+            spec.write_text(json.dumps(asked, default=str), "utf-8")
             job = Job(
                 plan.target, self._stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
             )

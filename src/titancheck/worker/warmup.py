@@ -2,6 +2,9 @@
 
 import contextlib
 import importlib
+import sys
+import traceback
+import types
 
 # What every rank would import late. A name that this environment lacks is passed over.
 _LATE_IMPORTS = (
@@ -21,6 +24,17 @@ def warm_libraries() -> None:
             importlib.import_module(name)
     with contextlib.suppress(ImportError):
         _warm_tyro()
+    _shorten_fake_mode_stacks()
+
+
+def _shorten_fake_mode_stacks() -> None:
+    """DTensor makes a fake mode for each new operation, which notes its whole stack for one error message."""
+    module = sys.modules.get("torch._subclasses.fake_tensor")
+    if module and vars(module).get("traceback") is traceback:
+        short = {
+            "extract_stack": lambda f=None, limit=4: traceback.extract_stack(f or sys._getframe(1), limit)
+        }
+        vars(module)["traceback"] = types.SimpleNamespace(**vars(traceback) | short)
 
 
 def _warm_tyro() -> None:

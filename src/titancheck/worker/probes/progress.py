@@ -84,7 +84,7 @@ def attach(view: View, spec: dict[str, Any], journal: Journal) -> None:
             changed=sum(last[name] != before for name, before in first_weights.items()),
             not_finite=[name for name, value in last.items() if value - value != 0],
             peak_bytes=_peak_bytes(view.engine.device),
-            own_modules=_own_modules(),
+            own_modules=_own_modules() if spec.get("own", True) else [],  # a check's are never read
         )
         return outcome
 
