@@ -43,6 +43,7 @@ class Recorder:
         self._config, self._request = config, request_of(config)
         self._cases: dict[str, CaseResult] = {}
         self._early: dict[str, CaseResult] = {}  # by name: ended, and not yet reported by pytest
+        self._spent: dict[str, float] = {}  # by each running test, over its phases so far
         self._started, self._saved = time.time(), 0.0
         self._final: Results | None = None
         self._claimed = False
@@ -64,8 +65,11 @@ class Recorder:
         properties: dict[str, Any] = dict(report.user_properties)
         self._request.about.update(properties.get(RUN, {}))
         before = self._cases.get(report.nodeid)
+        seconds = self._spent.pop(report.nodeid, 0.0) + report.duration
+        if report.when != "teardown":
+            self._spent[report.nodeid] = seconds
         if report.when == "call" or (not report.passed and not (before and before.status == "failed")):
-            result = self._cases[report.nodeid] = _result_of(report, properties)
+            result = self._cases[report.nodeid] = _result_of(report, properties, seconds)
             self._early.pop(result.name, None)
             if RESULT in properties or time.time() - self._saved > _SAVE_SECONDS:
                 self._save()
@@ -168,7 +172,7 @@ class Recorder:
             return {}
 
 
-def _result_of(report: pytest.TestReport, properties: dict[str, Any]) -> CaseResult:
+def _result_of(report: pytest.TestReport, properties: dict[str, Any], seconds: float) -> CaseResult:
     given = case_from_json(properties[RESULT]) if RESULT in properties else None
     if given and (not report.failed or given.status in ("failed", "flaky", "blocked")):
         return given
@@ -176,7 +180,7 @@ def _result_of(report: pytest.TestReport, properties: dict[str, Any]) -> CaseRes
     if report.skipped and hasattr(report, "wasxfail"):
         status = "known_defect"
     evidence = Evidence(*(tuple(properties.get(kind, ())) for kind in ("emulated", "converters", "layouts")))
-    return CaseResult(report.nodeid, status, report.duration, reason=_reason(report), evidence=evidence)
+    return CaseResult(report.nodeid, status, seconds, reason=_reason(report), evidence=evidence)
 
 
 def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -33,6 +33,22 @@ def test_plain_tests_become_results(pytester):
     assert (cases[0]["evidence"]["layouts"], cases[3]["reason"]) == (["tp=2"], "needs an NPU")
 
 
+def test_a_plain_tests_time_includes_setting_up_its_fixtures(pytester):
+    pytester.makeconftest(
+        """
+        import pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_makereport():
+            report = yield
+            report.duration = {"setup": 200, "call": 3, "teardown": 0}[report.when]
+            return report
+        """
+    )
+    pytester.makepyfile("def test_one(): pass\ndef test_two(): pass")
+    assert pytester.runpytest("--titancheck-out=out").ret == 0
+    assert [case["seconds"] for case in recorded(pytester)["cases"]] == [203, 203]
+
+
 def test_an_interrupted_session_is_incomplete_and_keeps_its_results(pytester):
     pytester.makepyfile("def test_one(): pass\ndef test_two(): raise KeyboardInterrupt")
     assert pytester.runpytest("--titancheck-out=out", no_reraise_ctrlc=True).ret == 2
