@@ -54,7 +54,7 @@ def measure(label, cases, *flags, memory=False):
         assert done.returncode == 0, done.stdout
         files = sorted(folder.glob("out/*/runs/run-*/rank*.jsonl"))
         steps = [
-            [event for event in map(json.loads, file.read_text().splitlines()) if event["event"] == "step"]
+            [event for event in map(json.loads, file.read_text().splitlines()) if event["is"] == "Step"]
             for file in files
         ]
     spans = [span for case in results.values() for span in case["spans"]]

@@ -62,7 +62,8 @@ def install(extras: Sequence[str], ours: bool) -> None:
     # The lock belongs to the pinned torch. Beside the user's own it would upgrade half their environment.
     if pins.LOCK.exists() and ("torch" not in kept or Path(sys.prefix).resolve() == VENV.resolve()):
         constraints += ["--constraint", str(pins.LOCK)]
-    pip = [sys.executable, *(["-I"] if ours else []), "-m", "pip", "install", "--disable-pip-version-check"]
+    pip = [sys.executable, *(["-I"] if ours else []), "-m", "pip", "install", "--quiet"]
+    pip.append("--disable-pip-version-check")
     for arguments in plan(extras, kept, cann=Path(os.environ.get("ASCEND_HOME_PATH") or "/none").is_dir()):
         if subprocess.run([*pip, *constraints, *arguments], cwd=pins.ROOT).returncode:
             refuse(
@@ -96,7 +97,7 @@ def set_up(extras: Sequence[str], ours: bool) -> None:
     elif done:
         return
 
-    print(f"Setting up {sys.prefix}", flush=True)
+    print(f"Setting up {sys.prefix}, which takes a few minutes the first time", flush=True)
     unfinished.touch()
     install(extras, ours)
     now = {"format": 1, "inputs": digest, "extras": extras, "ours": ours, "installed": pins.installed()}

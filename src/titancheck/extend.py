@@ -7,9 +7,11 @@ from titancheck.launch.records import Records
 from titancheck.launch.supervisor import Supervised
 from titancheck.launch.torchrun import torchrun_command
 from titancheck.runner.registry import Registry
+from titancheck.worker.protocol import Intents
 
 __all__ = [
     "Check",
+    "Intents",
     "Job",
     "Launcher",
     "Records",

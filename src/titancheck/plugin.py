@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from titancheck.cases.loading import builders
+from titancheck.worker.case_lists import builders
 
 pytest_plugins = ["titancheck.pytest_plugin.distributed", "titancheck.pytest_plugin.scenario"]
 
@@ -27,13 +27,23 @@ def pytest_configure(config: pytest.Config) -> None:
         start_recording(config)
 
 
-def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> list[pytest.Item] | None:
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    """A list that was written for another runner may import torch, so this process does not import it."""
+    if parent.config.getoption("titancheck_flags") == "{}":
+        return None
+    from titancheck.pytest_plugin.conductor import conductor_of
+
+    return conductor_of(parent.config).their_list(module_path, parent)
+
+
+def pytest_pycollect_makeitem(collector: Any, obj: object) -> list[pytest.Item] | None:
     """Cases are items of the module that defines generate_smoke_tests()."""
     if not (inspect.isfunction(obj) and isinstance(collector, pytest.Module)):
         return None
     names = vars(collector.obj).values()
     ours = (getattr(value, "__module__", None) or getattr(value, "__name__", "") for value in names)
-    if builders(collector.obj)[:1] != [name] or not any(
+    if list(builders(vars(collector.obj)).values())[:1] != [obj] or not any(
         str(origin).startswith("titancheck") for origin in ours
     ):
         return None

@@ -11,6 +11,7 @@ from planting import SMALL, copy_of_trainer, results_in, run_cases, titancheck
 from titancheck import OverrideDefinitions
 from titancheck.launch.records import read_records
 from titancheck.plan.interpreter import release, survey
+from titancheck.worker.protocol import Step
 
 VARIABLE = "NEWER_TORCHTITAN_PYTHON"
 PYTHON = str(Path(os.environ.get(VARIABLE, "")).absolute())
@@ -170,7 +171,7 @@ def test_a_planted_gradient_fault_fails(results, name):
 
 def test_keys_of_the_older_release_reach_the_trainer(results, folder, version):
     records = first_run(folder / "out", "translated")
-    assert records.ranks[0].all("step")[0]["lr"][0] == pytest.approx(0.002)
+    assert records.ranks[0].all(Step)[0].lr[0] == pytest.approx(0.002)
     assert version.full_recomputation in (folder / "out/translated/test.log").read_text()
 
 

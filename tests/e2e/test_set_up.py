@@ -79,7 +79,8 @@ def test_set_up_is_pinned_survives_a_failure_and_keeps_a_given_environments_torc
     # As pip leaves a package when it is killed: it counts as installed, and its code is missing.
     (half := next(clone.glob(".venv/lib/*/site-packages")) / "torch-2.dist-info").mkdir()
     (half / "METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2\n")
-    assert set_up(clone).returncode == 0
+    first = set_up(clone)
+    assert first.returncode == 0 and len(first.stdout.splitlines()) == 1
     assert packages(clone) == pinned and half.with_name("torch.py").exists()
 
     again = set_up(clone)

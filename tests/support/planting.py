@@ -13,6 +13,20 @@ from titancheck import OverrideDefinitions
 
 FAULTS = tomllib.loads(Path(__file__).with_name("faults.toml").read_text())
 SMALL = "--model.flavor tiny_gqa"
+# It touches no line of the trainer, so it fits every commit.
+ONE_RANK_OFF = """
+import torch
+
+
+def _embedding(*args, _stock=torch.nn.functional.embedding, **kwargs):
+    vectors = _stock(*args, **kwargs)
+    if vectors.requires_grad and torch.distributed.get_rank() == 1:
+        vectors.register_hook(lambda gradient: gradient * 1.02)
+    return vectors
+
+
+torch.nn.functional.embedding = _embedding
+"""
 
 
 def copy_of_trainer(folder, edits=(), installed=None):
@@ -24,6 +38,13 @@ def copy_of_trainer(folder, edits=(), installed=None):
         path = folder / "torchtitan" / file
         assert old in path.read_text(), f"{file} has no {old!r}"
         path.write_text(path.read_text().replace(old, new))
+    return folder
+
+
+def put_one_rank_off(folder):
+    """In the torchtitan that `folder` holds, rank 1's gradient of the embedding becomes 2% too large."""
+    with (folder / "torchtitan/__init__.py").open("a") as file:
+        file.write(ONE_RANK_OFF)
     return folder
 
 

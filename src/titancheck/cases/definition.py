@@ -32,4 +32,5 @@ class OverrideDefinitions:
     parameter_map: Mapping[str, Any] = field(default_factory=dict)  # what a converter renamed or fused
     precision: str = "float32"  # what parity computes in: "float32", or "native" to keep the case's own
     scenario: str | None = None
+    expected_steps: Sequence[Sequence[int]] | None = None  # those that each run must take
     skip_rocm_test: bool = False  # upstream's case lists set it

@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,9 +14,11 @@ from typing import Any
 from titancheck.cases.arguments import parse_overrides
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
+from titancheck.worker.case_lists import builders
+from titancheck.worker.checkout import root_of
+from titancheck.worker.protocol import Intents
 
-USUAL_FILE = Path("tests/smoke_tests/integration_test.py")
-_BUILDER = re.compile(r"generate_smoke_tests|build_\w+_list")  # the second is torchtitan's own habit
+USUAL_FILES = (Path("tests/smoke_tests/integration_test.py"), Path("tests/integration_tests/run_tests.py"))
 _NAME = re.compile(r"\w[\w.+=@-]{0,127}")
 _TAKEN = (
     "results.json",
@@ -39,10 +41,19 @@ class Suite:
     file: Path | None = None
     base_config: Path | None = None
     working_dir: Path | None = None
+    for_accelerators: bool = False  # a trainer's own list, whose sizes no CPU is meant for
+    refusals: Mapping[str, str] = field(default_factory=dict)  # why a case cannot be run as written, by name
+    base_config_wins: bool = False  # over the setting
+    intents: Intents = Intents()  # for the cases' own runs
+
+
+def usual_file() -> Path | None:
+    root = root_of(Path.cwd()) or Path.cwd()
+    return next((root / file for file in USUAL_FILES if (root / file).is_file()), None)
 
 
 def find_cases_file(named: Path | None) -> Path:
-    path = (named or USUAL_FILE).absolute()
+    path = (named or usual_file() or USUAL_FILES[0]).absolute()
     if not path.is_file() or path.suffix != ".py":
         raise UsageError(
             f"no Python file of cases at {path}. Name one with --cases, or run 'titancheck init'."
@@ -50,8 +61,8 @@ def find_cases_file(named: Path | None) -> Path:
     return path
 
 
-def load_suite(path: Path) -> Suite:
-    return suite_of(import_file(path))
+def load_suite(path: Path, suite: str | None = None) -> Suite:
+    return suite_of(import_file(path), suite)
 
 
 def import_file(path: Path) -> ModuleType:
@@ -65,25 +76,32 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def builders(module: ModuleType) -> list[str]:
-    """The module's functions that return cases. One that wraps the others stands for them all."""
-    found = [name for name, value in vars(module).items() if _BUILDER.fullmatch(name) and callable(value)]
-    return ["generate_smoke_tests"] if "generate_smoke_tests" in found else found
-
-
-def suite_of(module: ModuleType) -> Suite:
-    path = Path(module.__file__ or "")
-    if not builders(module):
+def chosen_suites(known: Sequence[str], suite: str | None) -> Sequence[str]:
+    if not known:
         raise UsageError(
-            f"{path} has no generate_smoke_tests(). Define it, returning a list of OverrideDefinitions."
+            "it has no generate_smoke_tests(). Define it, returning a list of OverrideDefinitions."
         )
-    cases: list[OverrideDefinitions] = []
-    for name in builders(module):
-        built = _users_code(path, getattr(module, name))
-        if not isinstance(built, list | tuple) or not all(
-            isinstance(case, OverrideDefinitions) for case in built
-        ):
-            raise UsageError(f"{path}: {name}() must return a list of titancheck's OverrideDefinitions.")
+    if suite in (None, "all"):
+        return known
+    # torchtitan's suite "models" comes from build_model_tests_list.
+    if found := [name for name in known if suite in (name, f"{name}s")]:
+        return found
+    raise UsageError(
+        f"--test_suite is '{suite}', and it has no such suite. {did_you_mean(str(suite), known)}"
+    )
+
+
+def suite_of(module: ModuleType, suite: str | None = None) -> Suite:
+    path = Path(module.__file__ or "")
+    known, cases = builders(vars(module)), list[OverrideDefinitions]()
+    try:
+        chosen = chosen_suites(list(known), suite)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    for build in map(known.__getitem__, chosen):
+        built = _users_code(path, build)
+        if not isinstance(built, list | tuple) or not all(hasattr(case, "override_args") for case in built):
+            raise UsageError(f"{path}: {build.__name__}() must return a list of OverrideDefinitions.")
         cases += built
     try:
         validate(cases)
@@ -126,16 +144,23 @@ def _problem(case: OverrideDefinitions) -> str:
         return "it has no run. Write [[]] for one run of the base config."
     if not all(map(_is_strings, case.override_args)):
         return "override_args must be a list of runs, each a list of strings, as in [['--training.steps 2']]."
-    for field in ("checks", "needs", "backends", "packages", "reference"):
-        if not _is_strings(getattr(case, field)):
-            return f"{field} must be a list of strings."
-    for field in ("ngpu", "reference_ngpu"):
-        if type(getattr(case, field)) is not int or getattr(case, field) < 1:
-            return f"{field} must be a whole number, 1 or more."
+    for name in ("checks", "needs", "backends", "packages", "reference"):
+        if not _is_strings(getattr(case, name)):
+            return f"{name} must be a list of strings."
+    for name in ("ngpu", "reference_ngpu"):
+        if type(getattr(case, name)) is not int or getattr(case, name) < 1:
+            return f"{name} must be a whole number, 1 or more."
     if not isinstance(case.disabled, bool):
         return "disabled must be True or False. The arguments after it are keyword-only."
     if case.timeout is not None and not (isinstance(case.timeout, int | float) and case.timeout > 0):
         return "timeout must be a number of seconds above 0."
+    if case.expected_steps is not None and (
+        len(case.expected_steps) != len(case.override_args)
+        or not all(
+            isinstance(steps, Sequence) and not isinstance(steps, str) for steps in case.expected_steps
+        )
+    ):
+        return "expected_steps must hold a list of step numbers for each run."
     if case.precision not in ("float32", "native"):
         return "precision must be 'float32' or 'native'."
     if unknown := set(case.backends) - {"cpu", "cuda", "npu"}:

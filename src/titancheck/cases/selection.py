@@ -6,6 +6,14 @@ from titancheck.cases.definition import OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
 
 
+def excluded(cases: Sequence[OverrideDefinitions], exclude: str | None) -> set[str]:
+    names = set(named(cases, exclude or None))
+    for case in cases:
+        if case.test_name not in names and (needed := names.intersection(case.needs)):
+            raise UsageError(f"case '{case.test_name}' needs '{min(needed)}'. Exclude both, or neither.")
+    return names
+
+
 def named(cases: Sequence[OverrideDefinitions], test_name: str | None) -> tuple[str, ...]:
     """The names in a --test_name; none for "all"."""
     if test_name is None or test_name.strip() == "all":

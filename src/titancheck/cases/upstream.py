@@ -11,6 +11,7 @@ from typing import Any
 
 from titancheck.cases.arguments import Override, parse_overrides, to_argv
 from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.theirs import in_its_folder
 from titancheck.errors import UsageError, did_you_mean
 
 SUITES = {"features": "build_features_test_list", "models": "build_model_tests_list"}
@@ -35,8 +36,6 @@ _ON_CPU = (
 )
 _SHRUNK = f"on CPU: seq_len 32, float32, {_CPU_STEPS} steps for {_UPSTREAM_STEPS}"
 _NOT_THE_TRAINER = {"test_generate": "its second run is upstream's generation script, not the trainer"}
-# Upstream's CI gives each case a folder of its name in here, and one case spells the path out.
-_ARTIFACTS = "artifacts-to-be-uploaded"
 
 
 def find_checkout(project: Path) -> Path:
@@ -128,8 +127,7 @@ def _adopt(theirs: Any, checkout: Path) -> OverrideDefinitions:
 def _relocated(value: str, checkout: Path, name: str) -> str:
     if value.startswith("./tests/"):
         return str(checkout / value)
-    _, found, rest = value.rpartition(f"{_ARTIFACTS}/{name}/")
-    return f"{{dump}}/{rest}" if found else value
+    return in_its_folder(value, name)
 
 
 def _for_torchtitan_npu(case: OverrideDefinitions) -> OverrideDefinitions:

@@ -4,13 +4,14 @@ import re
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from titancheck.checks import baseline_file, noise
 from titancheck.checks.trial import Check, Trial, Variant, needs_steps, plotted, trained
 from titancheck.checks.verdict import Verdict
+from titancheck.worker.protocol import End, Step
 
-CURVES = {"loss": "loss", "grad_norm": "gradient norm"}
+CURVES: dict[Literal["loss", "grad_norm"], str] = {"loss": "loss", "grad_norm": "gradient norm"}
 
 
 def obstacle(trial: Trial) -> str:
@@ -23,7 +24,7 @@ def obstacle(trial: Trial) -> str:
 
 
 def judge(trial: Trial) -> Verdict:
-    if any(trial.runs[run].config.get("debug.seed") is None for run in trained(trial)):
+    if any(trial.runs[run].run.seed is None for run in trained(trial)):
         return Verdict("baseline", "failed", "a baseline needs a fixed seed. Set debug.seed.")
     now, path = _measure(trial), _path(trial)
     if trial.mode == "record":
@@ -118,20 +119,20 @@ def _measure(trial: Trial) -> dict[str, Any]:
     return {
         "environment": _environment(trial),
         "step_seconds": float(
-            f"{statistics.median(event['seconds'] for rank in ranks for event in rank.all('step')):.3g}"
+            f"{statistics.median(event.seconds for rank in ranks for event in rank.all(Step)):.3g}"
         ),
-        "peak_megabytes": max(rank.one("end")["peak_bytes"] for rank in ranks) >> 20,
+        "peak_megabytes": max(rank.the(End).peak_bytes for rank in ranks) >> 20,
         "steps": rows,
     }
 
 
 def _tolerance(trial: Trial) -> float:
     """From the same runs again, with their starting weights moved by rounding alone."""
-    precision = noise.precision_of(trial.runs[0])
+    precision = noise.precision_of(trial.runs[trained(trial)[0]])
     seen = [precision.epsilon]
     for run, own in enumerate(trial.runs):
         twin = trial.launch(
-            Variant(f"baseline twin {run + 1}", run, probes={"nudge": precision.epsilon}, dump="baseline")
+            Variant(f"baseline twin {run + 1}", run, nudge=precision.epsilon, dump="baseline")
         )
         for key in CURVES:
             seen += [

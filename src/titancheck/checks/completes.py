@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from titancheck.checks.trial import plotted, some
+from titancheck.checks.trial import changes, plotted, some
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
+from titancheck.worker.protocol import Building, Built, End, Error, Exit, Resolved, Start, Step
 
 
 @dataclass(frozen=True)
@@ -29,39 +30,55 @@ def find_flaw(records: Records, stop_after: int | None = None) -> Flaw | None:
     return next((flaw for rank in records.ranks if (flaw := _shortfall(rank, stop_after))), None)
 
 
-def judge(runs: Sequence[Records]) -> Verdict:
+def judge(runs: Sequence[Records], expected_steps: Sequence[Sequence[int]] | None = None) -> Verdict:
     curve = {step: loss for records in runs for step, loss in records.curve("loss").items()}
     data = {"curves": {"case": plotted(curve)}} if curve else {}
-    for records in runs:
-        if flaw := find_flaw(records):
+    for index, records in enumerate(runs):
+        if flaw := find_flaw(records) or (
+            _other_steps(records, expected_steps[index]) if expected_steps else None
+        ):
             where = f"{records.label}: " if len(runs) > 1 else ""
             return Verdict("completes", "failed", where + flaw.text, flaw.step, data=data)
-    steps = sum(len(records.ranks[0].all("step")) for records in runs)
+    steps = sum(len(records.ranks[0].all(Step)) for records in runs)
     losses = f"; loss {curve[min(curve)]:.4f} to {curve[max(curve)]:.4f}" if curve else ""
-    notes = tuple(dict.fromkeys(note for records in runs for note in records.facts.get("notes", ())))
+    notes = tuple(
+        dict.fromkeys(
+            note
+            for records in runs
+            for note in (*records.ranks[0].the(Resolved).notes, *changes("the case", records))
+        )
+    )
     detail = f"{steps} steps on {len(runs[0].ranks)} ranks{losses}"
     return Verdict("completes", "passed", detail, notes=notes, data=data)
 
 
+def _other_steps(records: Records, expected: Sequence[int]) -> Flaw | None:
+    taken, wanted = sorted(records.ranks[0].by_step(Step)), sorted(expected)
+    return (
+        None
+        if taken == wanted
+        else Flaw(f"it took the steps {taken}, and expected_steps is {wanted}", "short")
+    )
+
+
 def _not_finite(rank: RankRecords) -> Flaw | None:
-    if names := rank.one("start").get("blank"):
+    start, end = rank.last(Start), rank.last(End)
+    if start and start.blank:
         # One name for all layers, or those of the first few would hide the rest.
-        kinds = list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names))
+        kinds = list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in start.blank))
         text = f"parameters were never initialised on rank {rank.rank}, or start as NaN: {some(kinds)}"
         return Flaw(text, "blank", rank.rank)
-    for event in rank.all("step"):
-        for key, words in (("local_loss", "loss"), ("loss", "loss"), ("grad_norm", "gradient norm")):
-            if event[key] is not None and not math.isfinite(event[key]):
-                return Flaw(
-                    f"the {words} is {event[key]} on rank {rank.rank}", "numerics", rank.rank, event["step"]
-                )
-    if names := rank.one("end").get("not_finite"):
-        return Flaw(
-            f"weights are not finite on rank {rank.rank}: {some(names)}",
-            "numerics",
-            rank.rank,
-            rank.one("end")["step"],
-        )
+    for event in rank.all(Step):
+        for value, words in (
+            (event.local_loss, "loss"),
+            (event.loss, "loss"),
+            (event.grad_norm, "gradient norm"),
+        ):
+            if value is not None and not math.isfinite(value):
+                return Flaw(f"the {words} is {value} on rank {rank.rank}", "numerics", rank.rank, event.step)
+    if end and end.not_finite:
+        text = f"weights are not finite on rank {rank.rank}: {some(end.not_finite)}"
+        return Flaw(text, "numerics", rank.rank, end.step)
     return None
 
 
@@ -70,18 +87,14 @@ def _crash(records: Records) -> Flaw | None:
         return Flaw(records.stopped, "crash")
     # A rank that a signal killed leaves no word, and the errors of the others are then its echoes.
     raised = sorted(
-        (rank for rank in records.ranks if rank.one("error")), key=lambda rank: rank.one("error")["time"]
+        (rank for rank in records.ranks if rank.last(Error)), key=lambda rank: rank.the(Error).time
     )
-    exited = [rank for rank in records.ranks if rank.one("exit").get("code")]
+    exited = [rank for rank in records.ranks if (ending := rank.last(Exit)) and ending.code]
     if raised or exited:
         first = (raised or exited)[0]
-        step = first.one("step").get("step", first.one("start").get("step"))
-        step = None if step is None or first.one("end") else step + 1
-        how = (
-            f"raised {first.one('error')['text']}"
-            if raised
-            else f"exited with code {first.one('exit')['code']}"
-        )
+        done = first.last(Step) or first.last(Start)
+        how = f"raised {first.the(Error).text}" if raised else f"exited with code {first.the(Exit).code}"
+        step = done.step + 1 if done and not first.last(End) else None
         return Flaw(f"rank {first.rank} {how}", "crash", first.rank, step)
     if records.exit_code:
         return Flaw(f"the launch ended with code {records.exit_code}", "crash")
@@ -92,28 +105,27 @@ def _shortfall(rank: RankRecords, stop_after: int | None) -> Flaw | None:
     def short(text: str, step: int | None = None) -> Flaw:
         return Flaw(f"rank {rank.rank} {text}", "short", rank.rank, step)
 
-    config = rank.one("built").get("config")
-    if not config:
-        return short("exited 0 before it built a trainer")
-    if config.get("checkpoint.create_seed_checkpoint"):
-        return None if rank.one("exit") else short("left without finishing")
-    if not rank.one("start"):
+    resolved, start, end = rank.last(Resolved), rank.last(Start), rank.last(End)
+    if not resolved:
+        return short("exited 0 before it built a trainer, and never had torchtitan's parser read its config")
+    if not rank.last(Building):
+        return short(
+            "exited 0 before it built a trainer: no object with train and train_step allocated a model"
+        )
+    if resolved.config.seed_checkpoint:
+        return None if rank.last(Exit) else short("left without finishing")
+    if not (start and rank.last(Built)):
         return short("exited 0 before training began")
-    wanted = range(
-        rank.one("start")["step"] + 1, min(config["training.steps"], stop_after or sys.maxsize) + 1
-    )
-    steps = rank.by_step("step")
+    wanted = range(start.step + 1, min(resolved.config.steps, stop_after or sys.maxsize) + 1)
+    steps = rank.by_step(Step)
     if missing := [step for step in wanted if step not in steps]:
         return short(f"exited 0 after {len(wanted) - len(missing)} of {len(wanted)} steps", missing[0])
-    if not (rank.one("end") and rank.one("exit")):
+    if not (end and rank.last(Exit)):
         return short("exited 0 without finishing its training loop")
     if not wanted:
-        return (
-            None
-            if stop_after
-            else short(f"took no step: it starts at step {wanted.start} of {config['training.steps']}")
-        )
+        text = f"took no step: it starts at step {wanted.start} of {resolved.config.steps}"
+        return None if stop_after else short(text)
     for step, event in steps.items():
-        if event["grad_norm"] is None or (event["local_loss"] is None and event["loss"] is None):
+        if event.grad_norm is None or (event.local_loss is None and event.loss is None):
             return short("computed no loss or no gradient norm", step)
-    return None if rank.one("end")["changed"] else short("ended with the weights that it started with")
+    return None if end.changed else short("ended with the weights that it started with")

@@ -5,6 +5,7 @@ import itertools
 from titancheck.checks.trial import Check, each_run, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
+from titancheck.worker.protocol import Batch, Built
 
 # A real data set repeats a few rows; a loader that ignores its rank repeats far more.
 MOST_SHARED = 0.1
@@ -12,8 +13,8 @@ MOST_SHARED = 0.1
 
 def samples(rank: RankRecords) -> dict[int, list[str]]:
     by_step: dict[int, list[str]] = {}
-    for batch in rank.all("batch"):
-        by_step.setdefault(batch["step"], []).extend(batch["samples"])
+    for batch in rank.all(Batch):
+        by_step.setdefault(batch.step, []).extend(batch.samples)
     return by_step
 
 
@@ -22,7 +23,7 @@ def compare(records: Records) -> Verdict:
         return Verdict("data", "not_run", "there is one rank")
     leaders: dict[int, RankRecords] = {}
     for rank in records.ranks:
-        leader = leaders.setdefault(rank.one("built")["data_rank"], rank)
+        leader = leaders.setdefault(rank.the(Built).data_rank, rank)
         ours, theirs = samples(rank), samples(leader)
         if not ours:
             return Verdict(

@@ -9,6 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from titancheck.errors import UsageError
 from titancheck.files import read_toml
+from titancheck.plan.code import Code, holds
 
 SHIPPED = Path(__file__).parent.parent / "data" / "known_defects.toml"
 
@@ -18,16 +19,18 @@ class Defect:
     id: str
     summary: str
     package: str
-    versions: str
     signature: Mapping[str, Any]  # "gradient_factor", "error", or figures that a plain test asserts
     when: Mapping[str, Any] = field(default_factory=dict)  # empty: no case matches, a plain test names it
     source: str = ""
+    versions: str = ""
+    code: Sequence[Code] = ()  # that causes it
 
-    def is_in(self, version: str) -> bool:
-        return SpecifierSet(self.versions).contains(version, prereleases=True)
+    def is_in(self, version: str, sources: Sequence[Path], model: str = "*") -> bool:
+        listed = not self.versions or SpecifierSet(self.versions).contains(version, prereleases=True)
+        return listed and holds(self.code, sources, model)
 
     def __str__(self) -> str:
-        about = filter(None, [f"{self.package} {self.versions.lstrip('=')}", self.source])
+        about = filter(None, [f"{self.package} {self.versions.lstrip('=')}".strip(), self.source])
         return f"{self.id}: {self.summary} ({', '.join(about)})"
 
 
@@ -45,19 +48,19 @@ def load_defects(extra: Iterable[Path] = ()) -> dict[str, Defect]:
                 if entry.pop("fixed", False):
                     defects.pop(entry["id"], None)
                     continue
-                defect = Defect(**entry)
+                defect = Defect(**entry | {"code": [Code(**one) for one in entry.get("code", ())]})
                 SpecifierSet(defect.versions)
             except (TypeError, KeyError, AttributeError, InvalidSpecifier) as error:
                 raise UsageError(
                     f"{path}: a [[defect]] is malformed ({error}). It needs id, summary, package, "
-                    "versions and signature."
+                    "signature, and versions or code."
                 ) from None
             defects[defect.id] = defect
     return defects
 
 
 def matching(
-    defects: Iterable[Defect], versions: Mapping[str, str], facts: Mapping[str, Any]
+    defects: Iterable[Defect], versions: Mapping[str, str], sources: Sequence[Path], facts: Mapping[str, Any]
 ) -> list[Defect]:
     """`facts` holds the degrees, the backend, and the config by dotted key."""
     return [
@@ -65,8 +68,8 @@ def matching(
         for defect in defects
         if defect.when
         and (version := versions.get(defect.package.replace("-", "_")))
-        and defect.is_in(version)
         and all(_holds(str(wanted), facts.get(key)) for key, wanted in defect.when.items())
+        and defect.is_in(version, sources, facts.get("model.name", "*"))
     ]
 
 

@@ -1,31 +1,22 @@
 """The Hugging Face export loads in transformers, gives the trainer's logits, and imports back."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.replicas import whole_checksums
-from titancheck.checks.trial import Check, Trial, Variant, needs_steps, some, trained
+from titancheck.checks.trial import Check, Trial, Variant, changes, needs_steps, some, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.worker.protocol import CompareExport, ExportFindings, Intents
 
 PROBES = ("state", "final_weights")
-_EXPORTING = {
-    "checkpoint.enable": True,
-    "checkpoint.load_only": False,
-    "checkpoint.last_save_model_only": True,
-    "checkpoint.last_save_in_hf": True,
-    "checkpoint.export_dtype": "float32",
-}
 
 
 def obstacle(trial: Trial) -> str:
-    known = trial.runs[0].facts["exportable"]
-    return needs_steps(trial) or (
-        "" if known else "export knows the transformers form of llama3 and dense qwen3 only"
-    )
+    if not trained(trial) or trial.runs[trained(trial)[-1]].built.exportable:
+        return needs_steps(trial)
+    return "export knows the transformers form of llama3 and dense qwen3 only"
 
 
 def judge(trial: Trial) -> Verdict:
@@ -34,26 +25,19 @@ def judge(trial: Trial) -> Verdict:
             "export", "failed", f"{trial.plan.target.python} has no transformers. Install it there."
         )
     run = trained(trial)[-1]
-    saver = trial.runs[run]
-    if not all(saver.config[key] == value for key, value in _EXPORTING.items() if "dtype" not in key):
-        short = {"training.steps": min(saver.config["training.steps"], 2)}
-        saver = trial.launch(
-            Variant("export", run, probes=dict.fromkeys(PROBES, True), set=_EXPORTING | short)
-        )
-    step, config = saver.config["training.steps"], saver.config
-    folder = Path(config["job.dump_folder"], config["checkpoint.folder"], f"step-{step}")
-    verdict = judge_folder(trial.ask("export", question(saver, folder)))
-    if verdict.status == "failed" or config["checkpoint.export_dtype"] != "float32":
+    saver = own = trial.runs[run]
+    if not own.run.exports:
+        exporting = Intents(export=True, steps=min(own.run.steps, 2))
+        saver = trial.launch(Variant("export", run, probes=PROBES, intents=exporting))
+    step = saver.run.steps
+    folder = Path(saver.run.checkpoint_folder, f"step-{step}")
+    verdict = judge_folder(trial.compare_export(question(saver, folder)))
+    verdict = replace(verdict, notes=tuple(changes("export", saver, own)))
+    if verdict.status == "failed" or not saver.run.exports_float32:
         return verdict
-    importing = {
-        **{
-            "checkpoint.enable": True,
-            "checkpoint.load_only": True,
-            "checkpoint.initial_load_path": str(folder),
-        },
-        **{"checkpoint.initial_load_in_hf": True, "training.steps": 1},
-    }
-    loader = trial.launch(Variant("import", run, None, {"state": True}, ["checkpoint"], importing))
+    loader = trial.launch(
+        Variant("import", run, probes=["state"], intents=Intents(import_from=str(folder), steps=1))
+    )
     found, wanted = whole_checksums(loader, 0, "weights"), whole_checksums(saver, step, "weights")
     if names := [name for name in wanted if found.get(name) != wanted[name]]:
         return replace(
@@ -64,23 +48,18 @@ def judge(trial: Trial) -> Verdict:
     return verdict
 
 
-def question(saver: Records, folder: Path) -> dict[str, Any]:
-    return {
-        "records": str(saver.folder),
-        "export": str(folder),
-        "length": min(saver.config["training.seq_len"], 128),
-    }
+def question(saver: Records, folder: Path) -> CompareExport:
+    return CompareExport(str(saver.folder), str(folder), min(saver.run.seq_len, 128))
 
 
-def judge_folder(answer: Mapping[str, Any]) -> Verdict:
-    """From the answer of the worker's export task."""
-    if "problem" in answer:
-        return Verdict("export", "failed", answer["problem"])
-    tolerance = min(FLOAT32.margin * max(answer["noise"], FLOAT32.epsilon), FLOAT32.ceiling)
-    figures = f"{answer['error']:.1e} (tolerance {tolerance:.0e})"
-    names = answer["not_restored"]
-    lost = f"{len(names)} of {answer['tensors']} tensors do not import back unchanged: {some(names)}"
-    if not answer["error"] <= tolerance:
+def judge_folder(answer: ExportFindings) -> Verdict:
+    if answer.problem:
+        return Verdict("export", "failed", answer.problem)
+    tolerance = min(FLOAT32.margin * max(answer.noise, FLOAT32.epsilon), FLOAT32.ceiling)
+    figures = f"{answer.error:.1e} (tolerance {tolerance:.0e})"
+    names = answer.not_restored
+    lost = f"{len(names)} of {answer.tensors} tensors do not import back unchanged: {some(names)}"
+    if not answer.error <= tolerance:
         hint = (
             lost
             if names
@@ -94,8 +73,8 @@ def judge_folder(answer: Mapping[str, Any]) -> Verdict:
     if names:
         return Verdict("export", "failed", lost)
     detail = (
-        f"logits in transformers {answer['transformers']} agree to {figures}; "
-        f"{answer['tensors']} tensors import back exactly"
+        f"logits in transformers {answer.transformers} agree to {figures}; "
+        f"{answer.tensors} tensors import back exactly"
     )
     return Verdict("export", "passed", detail)
 

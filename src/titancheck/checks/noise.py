@@ -19,21 +19,14 @@ BFLOAT16 = Precision("bfloat16", 2.0**-7, 4, 0.4, 2.0**-4)
 # Enough to change how a 16-bit part rounds, without drowning that in the twin's own change.
 MIXED = Precision("float32 with 16-bit parts", 2.0**-12, 4, 0.4, 2.0**-4)
 _ROUNDING_ONLY = {"grouped matmul", "variable-length attention"}  # they cast, and keep no scales
-_TYPES = ("training.dtype", "training.mixed_precision_param")
-
-
-def wide_types(records: Records) -> dict[str, str]:
-    """The changes that make the run float32."""
-    return {key: "float32" for key in _TYPES if records.config.get(key, "float32") != "float32"}
 
 
 def precision_of(records: Records, widened: bool = False) -> Precision:
-    return BFLOAT16 if records.facts["narrow"] or (wide_types(records) and not widened) else FLOAT32
+    return FLOAT32 if not records.narrow and (records.run.float32 or widened) else BFLOAT16
 
 
 def against(reference: Records, own: Records, precision: Precision) -> Precision:
     """Where a float32 reference rounds in the case's own 16-bit parts, its twin meets that noise unaided."""
-    parts = own.facts["narrow"]
-    shared = parts and parts == reference.facts["narrow"] and set(parts) <= _ROUNDING_ONLY
+    shared = own.narrow and set(own.narrow) == set(reference.narrow) <= _ROUNDING_ONLY
     # A compiled case cannot follow the reference's routing, which adds noise that the twin lacks.
-    return MIXED if shared and not (wide_types(reference) or own.facts["compiled_blocks"]) else precision
+    return MIXED if shared and reference.run.float32 and not own.run.compiled else precision

@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from typing import Literal
 
 from titancheck.checks.trial import Check, Trial, needs_steps, some, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.worker.protocol import State
 
 
-def whole_checksums(records: Records, step: int, kind: str) -> dict[str, int]:
+def whole_checksums(records: Records, step: int, kind: Literal["weights", "optimizer"]) -> dict[str, int]:
     """Each tensor's checksum, which is the same under every layout."""
     shards: dict[str, dict[str, int]] = defaultdict(dict)
     for rank in records.ranks:
-        for name, (key, checksum) in rank.by_step("state").get(step, {}).get(kind, {}).items():
+        for name, (key, checksum) in getattr(rank.by_step(State).get(step), kind, {}).items():
             shards[name].setdefault(key, checksum)
     return {name: sum(parts.values()) % 2**64 for name, parts in shards.items()}
 
@@ -21,12 +23,12 @@ def whole_checksums(records: Records, step: int, kind: str) -> dict[str, int]:
 def compare(records: Records, excused: str | None = None) -> Verdict:
     """Tensors that match the pattern `excused` are left out."""
     compared: set[str] = set()
-    steps = sorted(records.ranks[0].by_step("state"))
+    steps = sorted(records.ranks[0].by_step(State))
     for step in steps:
         when = "before the first step" if step == steps[0] else f"after step {step}"
         copies: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
         for rank in records.ranks:
-            for name, (key, checksum) in rank.by_step("state")[step]["weights"].items():
+            for name, (key, checksum) in rank.by_step(State)[step].weights.items():
                 if not (excused and re.search(excused, name)):
                     copies[name, key][rank.rank] = checksum
         compared.update(name for (name, _), held in copies.items() if len(held) > 1)
@@ -39,7 +41,7 @@ def compare(records: Records, excused: str | None = None) -> Verdict:
             )
             return Verdict("replicas", "failed", detail, step)
         whole = whole_checksums(records, step, "weights")
-        for group in records.facts["tied"]:
+        for group in records.built.tied:
             compared.update(group)
             if len({whole.get(name) for name in group}) > 1:
                 return Verdict(

@@ -1,7 +1,8 @@
 """An unbroken run against one that is stopped and resumed twice, and a load under another layout."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 from titancheck.checks import noise
 from titancheck.checks.data import samples
@@ -10,6 +11,7 @@ from titancheck.checks.trial import (
     Check,
     Trial,
     Variant,
+    changes,
     needs_steps,
     plotted,
     reference_layout,
@@ -18,44 +20,37 @@ from titancheck.checks.trial import (
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.worker.protocol import End, Intents, Start, Step
 
 PROBES = ("batches", "state", "optimizer")
 USABLE_STEPS = range(3, 13)
 OWN_STEPS = 6
-_STATE = {"weights": "weights", "optimizer": "optimizer states"}
-_SAVING = {
-    "checkpoint.enable": True,
-    "checkpoint.load_only": False,
-    "checkpoint.load_step": -1,
-    "checkpoint.exclude_from_loading": [],
-    "checkpoint.last_save_in_hf": False,
-}
+_STATE: dict[Literal["weights", "optimizer"], str] = {"weights": "weights", "optimizer": "optimizer states"}
 
 
 def judge(trial: Trial) -> Verdict:
     run = trained(trial)[0]
-    own, probes = trial.runs[run], dict.fromkeys(PROBES, True)
-    changes: dict[str, Any] = {}
-    if own.config.get("debug.seed") is None:
-        changes["debug.seed"] = 0
-    if own.config["training.steps"] not in USABLE_STEPS:
-        changes["training.steps"] = OWN_STEPS
-    if trial.plan.target.backend != "cpu" and not own.config.get("debug.deterministic"):
-        changes |= {"debug.deterministic": True, "debug.deterministic_warn_only": True}
-    notes = [f"resume ran with {key} = {value}" for key, value in changes.items()]
+    own = trial.runs[run]
+    repeatable = Intents(
+        seeded=own.run.seed is None,
+        steps=None if own.run.steps in USABLE_STEPS else OWN_STEPS,
+        deterministic=trial.plan.target.backend != "cpu" and not own.run.deterministic,
+    )
     # The case's own run serves as the unbroken one, unless it began from what an earlier run left.
-    unbroken = trial.launch(Variant("unbroken", run, probes=probes, set=changes)) if changes or run else own
-    last = unbroken.config["training.steps"]
+    as_it_is = repeatable == Intents() and not run
+    unbroken = own if as_it_is else trial.launch(Variant("unbroken", run, probes=PROBES, intents=repeatable))
+    last = unbroken.run.steps
     first = max(1, last // 3)
     second = max(first + 1, 2 * last // 3)
 
-    def leg(label: str, stop: int | None, **more: Any) -> Records:
-        saving = _SAVING | {"checkpoint.interval": stop or last, "checkpoint.load_only": not stop}
+    def leg(label: str, stop: int | None) -> Records:
+        intents = replace(repeatable, resume=True, save_every=stop)
         return trial.launch(
-            Variant(label, run, probes=probes, set=changes | saving, stop_after=stop, dump="resume", **more)
+            Variant(label, run, probes=PROBES, intents=intents, stop_after=stop, dump="resume")
         )
 
     legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
+    notes = changes("resume", legs[0], own)
     resumed = {step: loss for records in legs for step, loss in records.curve("loss").items()}
     data = {"curves": {"resumed": plotted(resumed), "unbroken": plotted(unbroken.curve("loss"))}}
     # Before any resume the two runs are the same run, so what differs there is the backend's noise.
@@ -67,14 +62,14 @@ def judge(trial: Trial) -> Verdict:
             f"to {tolerance:.0e}"
         )
     step, problem = compare(unbroken, legs, tolerance)
-    other = _other_layout(trial, run, changes, second) if not problem else None
+    other = _other_layout(trial, run, repeatable, second) if not problem else None
     if other and (difference := _restored(other, legs[1], second)):
         step, problem = second, f"loaded under another layout ({other.layout}), {difference}"
     if problem:
         return Verdict("resume", "failed", problem, step, tuple(notes), data)
     detail = (
         f"resumed after steps {first} and {second}, "
-        f"{last} steps match the unbroken run{' bit for bit' * exact}"
+        f"{last} steps match the unbroken run{' bit for bit' if exact else ''}"
     )
     if other:
         detail += f"; the checkpoint also loads exactly under another layout ({other.layout})"
@@ -88,17 +83,17 @@ def compare(unbroken: Records, legs: Sequence[Records], tolerance: float | None)
     for index, leg in enumerate(legs):
         when = ("before any resume", "after the first resume", "after the second resume")[index]
         if index:
-            saved_at = legs[index - 1].ranks[0].one("end")["step"]
+            saved_at = legs[index - 1].ranks[0].the(End).step
             if problem := _restored(leg, legs[index - 1], saved_at):
                 return saved_at + 1, f"{when}, {problem}"
-        for step in leg.ranks[0].by_step("step"):
+        for step in leg.ranks[0].by_step(Step):
             if problem := _step_difference(leg, unbroken, step, tolerance):
                 return step, f"{when}, {problem}"
     return None, ""
 
 
 def _restored(loaded: Records, saved: Records, step: int) -> str:
-    if (start := loaded.ranks[0].one("start")["step"]) != step:
+    if (start := loaded.ranks[0].the(Start).step) != step:
         return f"training restarts at step {start + 1}, not {step + 1}"
     difference = _state_difference(loaded, saved, step)
     return difference and f"{difference[0]} are not what was saved: {difference[1]}"
@@ -118,17 +113,15 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
         if got != due.get(step):
             again = next((f": it is the batch of step {early}" for early in due if due[early] == got), "")
             return f"rank {ours.rank} gets another batch than in the unbroken run{again}"
-        found, wanted = ours.by_step("step")[step], theirs.by_step("step")[step]
-        if found["lr"] != wanted["lr"]:
+        found, wanted = ours.by_step(Step)[step], theirs.by_step(Step)[step]
+        if found.lr != wanted.lr:
             rate, right = next(
-                (pair for pair in zip(found["lr"], wanted["lr"], strict=False) if pair[0] != pair[1]), (0, 0)
+                (pair for pair in zip(found.lr, wanted.lr, strict=False) if pair[0] != pair[1]), (0, 0)
             )
             return f"the learning rate is {rate:.6g}, and {right:.6g} in the unbroken run"
-        if abs(found["local_loss"] - wanted["local_loss"]) > (tolerance or 0) * abs(wanted["local_loss"]):
-            return (
-                f"rank {ours.rank}'s loss is {found['local_loss']!r}, "
-                f"and {wanted['local_loss']!r} in the unbroken run"
-            )
+        loss, due_loss = (one.loss if one.local_loss is None else one.local_loss for one in (found, wanted))
+        if abs((loss or 0) - (due_loss or 0)) > (tolerance or 0) * abs(due_loss or 0):
+            return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
     difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
     return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
 
@@ -142,23 +135,16 @@ def _tolerance(first_leg: Records, unbroken: Records) -> float:
     return min(precision.margin * max(seen, precision.epsilon), precision.ceiling)
 
 
-def _other_layout(trial: Trial, run: int, changes: dict[str, Any], step: int) -> Records | None:
+def _other_layout(trial: Trial, run: int, repeatable: Intents, step: int) -> Records | None:
     ranks, layout = reference_layout(trial, run)
     own = trial.runs[run]
-    if ranks == 1 and (len(own.ranks) == 1 or own.facts["optimizer_sharded_only"]):
+    if ranks == 1 and (len(own.ranks) == 1 or own.built.optimizer_sharded_only):
         ranks = 2
     if ranks > trial.settings.ngpu or (not layout and own.layout == f"dp_shard={ranks}"):
         return None
-    loading = {
-        "checkpoint.load_only": True,
-        "checkpoint.exclude_from_loading": ["dataloader"],  # its state is tied to the data-parallel degree
-        "training.global_batch_size": -1,
-    }
-    probes = dict.fromkeys(PROBES, True)
-    settings = changes | _SAVING | loading
-    return trial.launch(
-        Variant("other layout", run, ranks, probes, ["parallelism"], settings, layout, step, "resume")
-    )
+    # The loader's state is tied to the data-parallel degree.
+    loading = replace(repeatable, resume=True, without_loader_state=True, layout=layout, global_batch=-1)
+    return trial.launch(Variant("other layout", run, ranks, PROBES, loading, stop_after=step, dump="resume"))
 
 
 CHECK = Check("resume", judge, PROBES, needs_steps)

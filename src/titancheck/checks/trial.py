@@ -1,14 +1,16 @@
 """What a check is, and what it may ask of the runner."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.checks.defects import Defect
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.plan.planning import Plan
 from titancheck.plan.settings import Settings
+from titancheck.worker.protocol import CompareExport, ExportFindings, Intents, ParityProbe, Step, Value
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,11 @@ class Variant:
     label: str
     run: int = 0
     ranks: int | None = None  # the case's own unless given
-    probes: Mapping[str, Any] = field(default_factory=dict)
-    reset: Sequence[str] = ()  # sections of the config that go back to the trainer's defaults
-    set: Mapping[str, Any] = field(default_factory=dict)
-    layout: Sequence[str] = ()  # overrides that make up the parallelism section
+    probes: Collection[str] = ()  # what it records: batches, state, optimizer, final_weights
+    intents: Intents = Intents()
+    set: Mapping[str, Value] = field(default_factory=dict)  # further settings, by dotted key
+    parity: ParityProbe | None = None
+    nudge: float = 0.0  # moves the starting weights by up to this share
     stop_after: int | None = None
     dump: str = ""  # variants that name the same one share a dump folder
     cached: bool = False
@@ -36,6 +39,10 @@ class LaunchFailed(Exception):
         self.records = records
 
 
+class Blocked(Exception):
+    """The trainer lacks something that a check needs, so the check cannot judge."""
+
+
 class Trial(Protocol):
     """A case whose own runs have completed."""
 
@@ -45,10 +52,10 @@ class Trial(Protocol):
     mode: str  # "suite", "verify", or "record" for baselines
 
     def launch(self, variant: Variant) -> Records:
-        """Raises LaunchFailed unless it completes."""
+        """Raises Blocked if an intent or a probe does not fit, and LaunchFailed unless it completes."""
 
-    def ask(self, task: str, payload: dict[str, Any]) -> dict[str, Any]:
-        """Have worker/<task>.py answer, in the interpreter under test."""
+    def compare_export(self, question: CompareExport) -> ExportFindings:
+        """In the interpreter under test."""
 
     def defects(self, run: int) -> list[Defect]:
         """The known defects that this run's stack, layout and config should show."""
@@ -58,28 +65,34 @@ class Trial(Protocol):
 class Check:
     name: str
     judge: Callable[[Trial], Verdict]
-    probes: Sequence[
-        str
-    ] = ()  # what the case's own runs must record: batches, state, optimizer, final_weights
+    probes: Sequence[str] = ()  # what the case's own runs must record, as in a Variant
     # Why the check cannot judge this case. That fails it, unless the case asked for "all".
     obstacle: Callable[[Trial], str] = lambda _: ""
 
 
 def trained(trial: Trial) -> list[int]:
     """The runs that took steps; one that only writes a seed checkpoint takes none."""
-    return [index for index, records in enumerate(trial.runs) if records.ranks[0].all("step")]
+    return [index for index, records in enumerate(trial.runs) if records.ranks[0].all(Step)]
 
 
 def needs_steps(trial: Trial) -> str:
     return "" if trained(trial) else "no run of the case takes a step"
 
 
-def reference_layout(trial: Trial, run: int) -> tuple[int, Sequence[str]]:
+def reference_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]]:
     """The plainest layout's ranks and flags: the user's, else one rank, or two if the model must shard."""
     case = trial.plan.case
-    if case.reference_ngpu == 1 and trial.runs[run].facts["sharded_only"]:
+    if case.reference_ngpu == 1 and trial.runs[run].built.sharded_only:
         return 2, ()
-    return case.reference_ngpu, case.reference
+    return case.reference_ngpu, tuple(to_argv(parse_overrides(case.reference)))
+
+
+def changes(who: str, records: Records, known: Records | None = None) -> list[str]:
+    """A note on the settings that the launch's intents changed, less those changed in `known` too."""
+    before = known.resolved.changes if known and known.resolved else ()
+    made = [one for one in (records.resolved.changes if records.resolved else ()) if one not in before]
+    listed = "; ".join(f"{one.key} = {one.after}, not {one.before}" for one in made)
+    return [f"{who} ran with {listed}"] if made else []
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

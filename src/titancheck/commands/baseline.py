@@ -2,7 +2,7 @@
 
 import argparse
 
-from titancheck.cases.loading import USUAL_FILE
+from titancheck.cases.loading import usual_file
 from titancheck.commands import run, verify
 from titancheck.plan.settings import add_flags, load_settings
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     mode = "record" if args.action == "record" else "suite"
-    has_cases = load_settings(vars(args)).cases or USUAL_FILE.is_file() or args.test_name
+    has_cases = load_settings(vars(args)).cases or usual_file() or args.test_name
     if args.overrides or not has_cases:
         return verify.main(args, checks="baseline", mode=mode)
     return run.main(args, only_checks=["baseline"], mode=mode)

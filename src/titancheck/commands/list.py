@@ -2,20 +2,27 @@
 
 import argparse
 
-from titancheck.cases.loading import find_cases_file, load_suite
+from titancheck.cases.loading import find_cases_file
+from titancheck.commands.run import add_suite
 from titancheck.errors import ExitCode
 from titancheck.plan.settings import add_flags, load_settings
+from titancheck.plan.suites import suite_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, ["cases"])
+    add_flags(parser, ["cases", "python"])
+    add_suite(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    cases = load_suite(find_cases_file(load_settings(vars(args)).cases)).cases
+    settings = load_settings(vars(args))
+    suite = suite_in(find_cases_file(settings.cases), settings, vars(args))
+    cases = suite.cases
     rows = [("name", "ranks", "stack", "checks", "description")]
     for case in cases:
         description = f"{case.test_descr}{' (disabled)' if case.disabled else ''}"
+        if refusal := suite.refusals.get(case.test_name):
+            description += f" ({refusal})"
         rows.append(
             (case.test_name, str(case.ngpu), case.stack or "default", ",".join(case.checks), description)
         )

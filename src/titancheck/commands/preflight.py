@@ -11,15 +11,16 @@ from pathlib import Path
 from titancheck.cases.arguments import Override, parse_overrides
 from titancheck.errors import ExitCode, UsageError
 from titancheck.files import read_toml
-from titancheck.plan.assets import asset_overrides
+from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
-from titancheck.plan.config import default_config_path, merge
-from titancheck.plan.interpreter import ask, find_stack
-from titancheck.plan.preflight import Problem, check_config, check_environment
+from titancheck.plan.config import default_config_path
+from titancheck.plan.interpreter import ask_stack, find_stack
+from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment
 from titancheck.plan.rules import rule_table, stack_rules
 from titancheck.plan.scenario_file import read_scenarios
 from titancheck.plan.scenarios import check_scenario, probe_scenario
 from titancheck.plan.settings import Settings, add_flags, load_settings
+from titancheck.worker.protocol import Inspections
 
 SETTINGS = (
     "config_path",
@@ -88,7 +89,7 @@ def _check_training(
 ) -> str:
     """Adds to `problems`, and says what was checked."""
     path = default_config_path(settings)
-    table = read_toml(path)
+    read_toml(path)
     try:
         target = find_target(settings, static=static)
     except UsageError as error:  # the config's problems are still worth knowing
@@ -101,17 +102,13 @@ def _check_training(
         problems.append(
             Problem("environment", "", f"{remark} Lower it, or pass --static to plan for another.")
         )
-    problems += check_config(
-        target,
-        stack,
-        path,
-        (*overrides, *asset_overrides(merge(table, overrides), settings.cache_root)),
-        settings.ngpu,
-        ask=partial(ask, target, stack),
-        cache_dir=None if settings.no_cache else settings.cache_root,
-        origin="command line",
-        cwd=Path.cwd(),
-        first_run=True,
+    ask = partial(ask_stack, target, stack, {}, Path.cwd(), answer=Inspections)
+    inspector = Inspector(
+        target, stack, ask, None if settings.no_cache else settings.cache_root, Path.cwd(), {}
+    )
+    generated = stand_ins(settings.cache_root)
+    problems += check_configs(
+        inspector, [Candidate(path, overrides, settings.ngpu, "command line", generated, first_run=True)]
     )
     return (
         f"{path} suits {stack.name} {stack.version} on {settings.ngpu} ranks\n"

@@ -4,10 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.loading import find_cases_file, load_suite
-from titancheck.cases.selection import named
+from titancheck.cases.arguments import parse_overrides
+from titancheck.cases.loading import find_cases_file
+from titancheck.cases.selection import excluded, named
 from titancheck.cases.shard import parse_shard
 from titancheck.plan.settings import add_flags, load_settings
+from titancheck.plan.suites import suite_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--changed-since", metavar="REF", help="only the cases that the stack's changes since REF can affect")
     add("--base", metavar="REF", help="run the failed cases again on this commit of the stack")
     add_flags(parser)
+    parser.epilog = "Trainer overrides after '--' apply to every case."
+    parser.set_defaults(overrides=[])
     passed_on = parser.add_argument_group("passed on to pytest")
     passed_on.add_argument("-k", metavar="EXPRESSION", help="only cases whose names match")
     passed_on.add_argument("-n", metavar="N", help="spread the cases over N xdist workers")
@@ -30,13 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--test_name", "--test-name", metavar="A,B", help="the cases to run (default: all)")
+    add_suite(parser)
+    parser.add_argument("--exclude", metavar="A,B", help="the cases to leave out")
+
+
+def add_suite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--test_suite", "--test-suite", metavar="NAME", help="one of the file's lists of cases"
+    )
 
 
 def main(args: argparse.Namespace, **more: Any) -> int:
     flags = vars(args) | more
     # Read here first, so that a mistake is reported at once, and before OUT is touched.
-    suite = load_suite(find_cases_file(load_settings(flags).cases))
+    settings = load_settings(flags)
+    suite = suite_in(find_cases_file(settings.cases), settings, flags)
     named(suite.cases, args.test_name)
+    excluded(suite.cases, args.exclude)
+    parse_overrides(args.overrides)
     if flags.get("shard") is not None:
         parse_shard(flags["shard"])
     extra = [f"-{name}={flags[name]}" for name in "kn" if flags.get(name)]

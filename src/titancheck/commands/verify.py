@@ -4,12 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
-from titancheck.files import read_toml
-from titancheck.plan.config import contained_checkpoints, default_config_path, flatten, has_recipe
 from titancheck.plan.settings import add_flags, load_settings
+from titancheck.worker.protocol import Intents
 
 NAME = "verify"
 MOST_STEPS = 6
@@ -39,9 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace, **more: Any) -> int:
     flags = {"mode": "verify", **vars(args), **more}
     settings = load_settings(flags)
-    changes = _changes(flatten(read_toml(default_config_path(settings))), args.overrides)
     case = OverrideDefinitions(
-        [[*changes, *args.overrides]],
+        [args.overrides],
         " ".join(args.overrides) or "the base config",
         NAME,
         settings.ngpu,
@@ -51,23 +48,8 @@ def main(args: argparse.Namespace, **more: Any) -> int:
         reference_ngpu=flags.get("reference_ngpu", 1),
     )
     validate([case])
-    notes = [f"verify ran with {' '.join(changes)}"] if changes else []
+    suite = Suite((case,), intents=Intents(most_steps=MOST_STEPS, log_each_step=True))
 
     from titancheck.pytest_plugin.front import run_pytest
 
-    return run_pytest(Suite((case,)), Path(args.out), {**flags, "test_name": NAME, "notes": notes})
-
-
-def _changes(config: dict[str, Any], overrides: list[str]) -> list[str]:
-    """What makes a production config a short run that touches nothing of the real job's."""
-    own = parse_overrides(overrides)
-    given = {override.key for override in own}
-    tracked = config.get("metrics.enable_wandb", has_recipe(config, own))
-    steps = config.get("training.steps", MOST_STEPS + 1)
-    wanted = [
-        f"--training.steps {MOST_STEPS}" if isinstance(steps, int) and steps > MOST_STEPS else "",
-        "--metrics.log_freq 1" if config.get("metrics.log_freq") != 1 else "",
-        "--metrics.no_enable_wandb" if tracked else "",
-        " ".join(to_argv(contained_checkpoints(config, own))),
-    ]
-    return [change for change in wanted if change and parse_overrides([change])[0].key not in given]
+    return run_pytest(suite, Path(args.out), {**flags, "test_name": NAME, "overrides": []})

@@ -1,29 +1,35 @@
 """What the ranks of one launch wrote."""
 
 import contextlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypeVar
 
-Event = Mapping[str, Any]
+from titancheck.worker import protocol
+from titancheck.worker.protocol import Built, Record, Resolved, RunConfig, Step, Value
+
+R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=protocol.Stepwise)
 
 
 @dataclass(frozen=True)
 class RankRecords:
     rank: int
-    events: tuple[Event, ...]
+    events: tuple[Record, ...]
 
-    def all(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event["event"] == kind]
+    def all(self, kind: type[R]) -> list[R]:
+        return [event for event in self.events if isinstance(event, kind)]
 
-    def one(self, kind: str) -> Event:
-        """The last event of that kind; empty if there is none."""
-        return next(reversed(self.all(kind)), {})
+    def last(self, kind: type[R]) -> R | None:
+        return next(reversed(self.all(kind)), None)
 
-    def by_step(self, kind: str) -> dict[int, Event]:
-        return {event["step"]: event for event in self.all(kind)}
+    def the(self, kind: type[R]) -> R:
+        """The last one, of a rank that is known to have got that far."""
+        return self.all(kind)[-1]
+
+    def by_step(self, kind: type[S]) -> dict[int, S]:
+        return {event.step: event for event in self.all(kind)}
 
 
 @dataclass(frozen=True)
@@ -35,31 +41,42 @@ class Records:
     stopped: str = ""  # why titancheck ended the launch: a timeout or a hang
 
     @property
-    def facts(self) -> Event:
-        """What the trainer was built with: "config" by dotted key, "layout", "accumulation" and more."""
-        return self.ranks[0].one("built")
+    def resolved(self) -> Resolved | None:
+        return next(filter(None, (rank.last(Resolved) for rank in self.ranks)), None)
 
     @property
-    def config(self) -> Mapping[str, Any]:
-        return dict(self.facts.get("config", {}))
+    def run(self) -> RunConfig:
+        """The config, in the terms that are the same for every trainer."""
+        return self.ranks[0].the(Resolved).config
+
+    @property
+    def config(self) -> Mapping[str, Value]:
+        """The config by dotted key; empty if the launch ended before it had one."""
+        return self.resolved.settings if self.resolved else {}
+
+    @property
+    def built(self) -> Built:
+        return self.ranks[0].the(Built)
+
+    @property
+    def narrow(self) -> tuple[str, ...]:
+        """The parts that compute in 16 bits or fewer. A pipeline's stages may hold different ones."""
+        return tuple(dict.fromkeys(part for rank in self.ranks for part in rank.the(Built).narrow))
 
     @property
     def data_ranks(self) -> int:
-        return int(self.facts["layout"]["dp_replicate"] * self.facts["layout"]["dp_shard"])
+        return self.built.layout["dp_replicate"] * self.built.layout["dp_shard"]
 
     @property
     def layout(self) -> str:
-        degrees = self.facts.get("layout", {})
-        return " ".join(f"{name}={degree}" for name, degree in degrees.items() if degree > 1) or "one rank"
+        return (
+            " ".join(f"{name}={size}" for name, size in self.built.layout.items() if size > 1) or "one rank"
+        )
 
-    def curve(self, quantity: str) -> dict[int, float]:
-        """The trainer's "loss" or "grad_norm" by step, from the last rank that knows it."""
-        return {
-            event["step"]: event[quantity]
-            for rank in self.ranks
-            for event in rank.all("step")
-            if event[quantity] is not None
-        }
+    def curve(self, quantity: Literal["loss", "grad_norm"]) -> dict[int, float]:
+        """The trainer's numbers by step, from the last rank that knows them."""
+        values = ((event.step, getattr(event, quantity)) for rank in self.ranks for event in rank.all(Step))
+        return {step: value for step, value in values if value is not None}
 
 
 def read_records(label: str, folder: Path, ranks: int, exit_code: int = 0, stopped: str = "") -> Records:
@@ -73,5 +90,5 @@ def _read_rank(folder: Path, rank: int) -> RankRecords:
     # A rank may never have started, or died in the middle of a line.
     with contextlib.suppress(OSError, ValueError), (folder / f"rank{rank}.jsonl").open("rb") as lines:
         for line in lines:
-            events.append(json.loads(line))
+            events.append(protocol.load_record(line))
     return RankRecords(rank, tuple(events))

@@ -1,7 +1,6 @@
 """Launches by forking from a parent that has already imported torch and the stack."""
 
 import contextlib
-import json
 import re
 import shutil
 import socket
@@ -15,6 +14,8 @@ from titancheck.launch.locks import Cancelled
 from titancheck.launch.supervisor import GRACE_SECONDS, Supervised
 from titancheck.plan.planning import rank_environment
 from titancheck.plan.target import WORKER_ENTRY, Stack, Target
+from titancheck.worker import protocol
+from titancheck.worker.protocol import CompareExport, Fork, Readiness, Serve
 
 MOST_IDLE_PARENTS = 3  # each holds about 400 MB
 # Read by the interpreter or by native code as it loads, where the parent cannot watch.
@@ -29,20 +30,12 @@ class Parent:
         self, target: Target, stack: Stack, env: Mapping[str, str], cwd: Path, coverage: bool
     ) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="titancheck-"))  # private, and short enough for a socket
-        self.socket, self._ready = self._folder / "socket", self._folder / "ready.json"
+        spec = self._folder / "spec.json"
+        self.socket, self._ready = self._folder / "socket", protocol.answer_path(spec)
         self.users = 0
-        spec = {
-            **{"format": 1, "task": "forkserver", "backend": target.backend},
-            **{
-                "entry": stack.entry,
-                "uses_npu": stack.uses_npu,
-                "socket": str(self.socket),
-                "ready": str(self._ready),
-            },
-            "coverage": list(map(str, stack.sources)) if coverage else [],
-        }
-        (self._folder / "spec.json").write_text(json.dumps(spec), "utf-8")
-        command = [target.python, str(WORKER_ENTRY), str(self._folder / "spec.json")]
+        request = Serve(str(self.socket), tuple(map(str, stack.sources)) if coverage else ())
+        spec.write_text(protocol.spec_text(stack.on(target.backend), request), "utf-8")
+        command = [target.python, str(WORKER_ENTRY), str(spec)]
         self._process = Supervised(command, self._folder / "log", env, cwd)
 
     def wait_ready(self, cancel: threading.Event, patience: float) -> tuple[str, list[str]]:
@@ -50,10 +43,10 @@ class Parent:
         for _ in range(int(patience / 0.02)):
             code = self._process.poll()
             if self._ready.exists():
-                state = json.loads(self._ready.read_text("utf-8"))
-                return state["unsafe"] or ("" if code is None else "the warm parent died"), state[
-                    "read_at_import"
-                ]
+                state = protocol.loads(Readiness, self._ready.read_bytes())
+                return state.unsafe or ("" if code is None else "the warm parent died"), list(
+                    state.read_at_import
+                )
             if code is not None:
                 return f"importing the stack ended the warm parent with code {code}", []
             if cancel.wait(0.02):
@@ -72,16 +65,12 @@ class Forked:
     def __init__(self, parent: Parent, job: Job) -> None:
         self._code: int | None = None
         self._connection = socket.socket(socket.AF_UNIX)
-        request = {
-            **{"spec": str(job.spec), "ranks": job.ranks, "port": job.port, "log": str(job.log)},
-            **{"env": {**job.env, **job.placement}, "cwd": str(job.cwd), "grace": GRACE_SECONDS},
-        }
-        task = request["task"] = json.loads(job.spec.read_bytes())["task"]
+        env = {**job.env, **job.placement}
+        request = Fork(str(job.spec), job.ranks, job.port, str(job.log), env, str(job.cwd), GRACE_SECONDS)
+        branch = protocol.FOR_EXPORT if isinstance(protocol.read_spec(job.spec)[1], CompareExport) else b"-"
         with contextlib.suppress(OSError):  # a dead parent shows in `poll`
             self._connection.connect(str(parent.socket))
-            self._connection.sendall(
-                (b"e" if task == "export" else b"-") + json.dumps(request).encode() + b"\n"
-            )
+            self._connection.sendall(branch + protocol.dumps(request).encode() + b"\n")
 
     def poll(self, flags: int = socket.MSG_DONTWAIT) -> int | None:
         if self._code is None:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from titancheck.launch.job import Job, Running
 from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import read_records
+from titancheck.worker.protocol import Exit, Hello
 
 _POLL_SECONDS = 0.01
 _LOOK_SECONDS = 0.2
@@ -80,7 +81,7 @@ def watch(
 def _dump_stacks(job: Job) -> None:
     """TERM makes a rank dump its stack too, but by then a peer's death may have moved it on."""
     for rank in read_records("", job.folder, job.ranks).ranks:
-        if rank.one("hello") and not rank.one("exit"):
+        if (hello := rank.last(Hello)) and not rank.last(Exit):
             with contextlib.suppress(OSError):
-                os.kill(rank.one("hello")["pid"], signal.SIGUSR1)
+                os.kill(hello.pid, signal.SIGUSR1)
     time.sleep(0.3)

@@ -3,42 +3,17 @@
 import functools
 import json
 import random
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from titancheck.cases.arguments import Override
 from titancheck.files import write_atomic
 
-# Stock configs name these files of torchtitan's repository, which no wheel holds.
-_STOCK_TOKENIZER = Path("tests/assets/tokenizer")
-_STOCK_DATA = Path("tests/assets/c4_test/data.json")
 _WORDS = [
     onset + vowel + coda for onset in "bdfgklmnprst" for vowel in "aeiou" for coda in ("", "n", "r", "s")
 ]
 
 
-def asset_overrides(config: Mapping[str, Any], cache_root: Path, cwd: Path = Path()) -> tuple[Override, ...]:
-    """Overrides that supply what the config leaves to torchtitan's test assets, where those are absent."""
-    supplied = {}
-    tokenizer = config.get("model.tokenizer_path") or config.get("model.hf_assets_path", _STOCK_TOKENIZER)
-    if Path(str(tokenizer)) == _STOCK_TOKENIZER and not (cwd / _STOCK_TOKENIZER).exists():
-        supplied["model.hf_assets_path"] = "tokenizer"
-    if (
-        config.get("training.dataset", "c4_test") == "c4_test"
-        and "training.dataset_path" not in config
-        and not (cwd / _STOCK_DATA).exists()
-    ):
-        supplied["training.dataset_path"] = "corpus"
-    if config.get("validation.enable") and "validation.dataset_path" not in config:
-        supplied["validation.dataset_path"] = "corpus"
-    overrides = [Override(key, (str(_generate(cache_root) / name),)) for key, name in supplied.items()]
-    if "validation.dataset_path" in supplied:
-        overrides.append(Override("validation.dataset", ("c4_test",)))
-    return tuple(overrides)
-
-
-def _generate(cache_root: Path) -> Path:
+def stand_ins(cache_root: Path) -> Path:
+    """Their folder. The worker supplies them where a config names test assets that are absent."""
     folder = cache_root / "assets-2"
     for name, content in _files().items():
         path = folder / name
@@ -61,7 +36,6 @@ def _files() -> dict[str, bytes]:
     }
     settings = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
     return {
-        "generated-by-titancheck": b"",  # tells an adapter that a recipe's own assets come first
         "tokenizer/tokenizer.json": json.dumps(tokenizer).encode(),
         "tokenizer/tokenizer_config.json": json.dumps(settings).encode(),
         # Under this name `datasets` finds the file with its first pattern, and skips 65 more.

@@ -34,7 +34,7 @@ _FIXES = {
 
 def find_target(settings: Settings, *, static: bool = False) -> Target:
     """The interpreter under test and its backend. `static` trusts the settings, and probes nothing."""
-    python = _find_python(settings.python)
+    python = find_python(settings.python)
     version, packages = survey(python, PACKAGES)
     on_cpu = Target(python, version, packages, "cpu", "asked for", (), "CPU")
     if settings.backend == "cpu":
@@ -67,7 +67,7 @@ def find_target(settings: Settings, *, static: bool = False) -> Target:
     return replace(on_cpu, backend_reason=reason)
 
 
-def _find_python(name: str | None) -> str:
+def find_python(name: str | None) -> str:
     if name is None:
         return sys.executable
     if found := shutil.which(name):

@@ -6,26 +6,31 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-from packaging.specifiers import SpecifierSet
+from typing import Any, TypeVar
 
 from titancheck.environ import environment
 from titancheck.errors import UsageError, did_you_mean
-from titancheck.plan.target import WORKER, WORKER_ENTRY, Package, Stack, Target
+from titancheck.plan.target import WORKER_ENTRY, Package, Stack, Target
+from titancheck.worker import protocol
+from titancheck.worker.checkout import package_in, root_of
+from titancheck.worker.protocol import Question, Subject, Survey, Surveyed
 
-SUPPORTED_TORCHTITAN = ("0.2.2", "0.3.0", "0.4.0")
+T = TypeVar("T")
 UNKNOWN_VERSION = "0+unknown"
 ENTRIES = {"torchtitan": "torchtitan.train", "torchtitan-npu": "torchtitan_npu.entry"}
 PATIENCE_SECONDS = 600
-_ALIASES = {"torchtitan_npu": "torchtitan-npu"} | {entry: name for name, entry in ENTRIES.items()}
+_ALIASES = {entry: name for name, entry in ENTRIES.items()} | dict.fromkeys(
+    ("torchtitan_npu", "torchtitan_npu.train"), "torchtitan-npu"
+)
 _IMPORTS_NPU = re.compile(rb"^\s*(?:import|from)\s+torchtitan_npu\b", re.MULTILINE)
 
 
 def survey(python: str, modules: Sequence[str]) -> tuple[str, dict[str, Package]]:
     """Python's version, and those of `modules` that it would find from here. None is imported."""
-    found = run_script(python, [str(WORKER / "survey.py"), *modules], "list its packages")
-    return found["python"], {name: Package(v, Path(path)) for name, (v, path) in found["packages"].items()}
+    found = ask(python, Subject("cpu", "", False), Survey(tuple(modules)), Surveyed, "list its packages")
+    return found.python, {
+        name: Package(version, Path(path)) for name, (version, path) in found.packages.items()
+    }
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -34,13 +39,16 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def find_stack(target: Target, name: str | None) -> Stack:
-    """The named stack; by default torchtitan-npu where it is installed, unless the backend is cuda."""
+    """The named stack, else the checkout that we stand in, else torchtitan-npu where that can run."""
+    if name is None and (root := root_of(Path.cwd())):
+        name = package_in(root)
     if name is None:
         prefers_npu = "torchtitan_npu" in target.packages and target.backend != "cuda"
         name = "torchtitan-npu" if prefers_npu else "torchtitan"
     name = _ALIASES.get(name, name)
     own = None if name in ENTRIES else _entry_package(target, name)
-    titan = _torchtitan(target)
+    install = "Run 'sh build.sh -i', or install titancheck[cpu]"
+    titan, _ = (_installed(target, module, install) for module in ("torchtitan", "torch"))
     uses_npu = _imports_npu(_folder(own)) if own else name == "torchtitan-npu"
     layers = [titan]
     if uses_npu:
@@ -54,37 +62,42 @@ def find_stack(target: Target, name: str | None) -> Stack:
     if own:
         layers.insert(0, own)
     sources = tuple(dict.fromkeys(map(_folder, layers)))
-    return Stack(name, ENTRIES.get(name, name), layers[0].version, sources, uses_npu)
+    entry = ENTRIES.get(name, name)
+    if (
+        name == "torchtitan-npu"
+        and not (sources[0] / "entry.py").exists()
+        and (sources[0] / "train.py").exists()
+    ):
+        entry = "torchtitan_npu.train"
+    return Stack(name, entry, layers[0].version, sources, uses_npu)
 
 
 def ask(
-    target: Target,
-    stack: Stack,
-    task: str,
-    payload: dict[str, Any],
+    python: str,
+    subject: Subject,
+    question: Question,
+    answer: type[T],
+    purpose: str,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-) -> dict[str, Any]:
-    """Have worker/<task>.py answer `payload`, in a fresh interpreter with the stack imported."""
+) -> T:
+    """Have the worker answer, in a fresh interpreter."""
+    with tempfile.TemporaryDirectory(prefix="titancheck-") as folder:
+        spec = Path(folder, "spec.json")
+        spec.write_text(protocol.spec_text(subject, question), "utf-8")
+        done = _run(python, [str(WORKER_ENTRY), str(spec)], purpose, env, cwd)
+        if not protocol.answer_path(spec).is_file():
+            raise _failure(python, purpose, done)
+        return protocol.loads(answer, protocol.answer_path(spec).read_bytes())
+
+
+def ask_stack(
+    target: Target, stack: Stack, env: Mapping[str, str], cwd: Path, question: Question, answer: type[T]
+) -> T:
     # Devices that were never probed are on other machines, and their stack would not import on this one.
     backend = target.backend if target.device_memory else "cpu"
-    with tempfile.TemporaryDirectory(prefix="titancheck-") as folder:
-        spec, answer = Path(folder, "spec.json"), Path(folder, "answer.json")
-        question = {
-            "format": 1,
-            "task": task,
-            "backend": backend,
-            "entry": stack.entry,
-            "uses_npu": stack.uses_npu,
-            "payload": payload,
-            "answer": str(answer),
-        }
-        spec.write_text(json.dumps(question), "utf-8")
-        purpose = f"load {stack.name} on backend {backend}"
-        done = _run(target.python, [str(WORKER_ENTRY), str(spec)], purpose, env, cwd)
-        if not answer.is_file():
-            raise _failure(target.python, purpose, done)
-        return dict(json.loads(answer.read_text("utf-8")))
+    purpose = f"load {stack.name} with torch {target.packages['torch'].version} on backend {backend}"
+    return ask(target.python, stack.on(backend), question, answer, purpose, env, cwd)
 
 
 def run_script(
@@ -145,26 +158,10 @@ def _folder(package: Package) -> Path:
 def _installed(target: Target, module: str, fix: str) -> Package:
     if module not in target.packages:
         raise UsageError(
-            f"{target.python} has no {module.replace('_', '-')} "
-            f"(supported: torchtitan {', '.join(SUPPORTED_TORCHTITAN)}). "
+            f"{target.python} has no {module.replace('_', '-')}. "
             f"{fix}, or name another interpreter with --python."
         )
     return target.packages[module]
-
-
-def _torchtitan(target: Target) -> Package:
-    titan = _installed(target, "torchtitan", "Run 'sh build.sh -i', or install titancheck[cpu]")
-    _installed(target, "torch", "Run 'sh build.sh -i', or install titancheck[cpu]")
-    # A tree that names no version is given its chance: its schema is asked for next.
-    if titan.version == UNKNOWN_VERSION or any(
-        SpecifierSet(f"=={version}.*").contains(titan.version, prereleases=True)
-        for version in SUPPORTED_TORCHTITAN
-    ):
-        return titan
-    raise UsageError(
-        f"torchtitan {titan.version} at {titan.path} is not supported. "
-        f"Install or check out a supported version: {', '.join(SUPPORTED_TORCHTITAN)}."
-    )
 
 
 def _entry_package(target: Target, name: str) -> Package:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,12 +11,14 @@ from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite
 from titancheck.errors import UsageError
 from titancheck.files import read_toml
-from titancheck.plan.assets import asset_overrides
-from titancheck.plan.config import contained_checkpoints, default_config_path, merge
+from titancheck.plan.assets import stand_ins
+from titancheck.plan.config import default_config_path
 from titancheck.plan.interpreter import survey
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
+from titancheck.worker.protocol import Intents, Source
 
+LONGEST_ON_A_CPU = 256  # tokens of a sequence, in a list that was written for accelerators
 _DUMP = re.compile(r"\{dump(?::([^{}]+))?\}")
 
 
@@ -30,6 +32,8 @@ class Plan:
     not_run: str = ""  # the reason; the fields below are then left empty
     stack: Stack | None = None
     runs: tuple[tuple[Override, ...], ...] = ()
+    intents: Intents = Intents()  # of the case's own runs
+    stand_ins: Path = Path()
     env: Mapping[str, str] = field(default_factory=dict)
     devices: tuple[int, ...] = ()  # a scenario's, in its order
 
@@ -45,6 +49,13 @@ class Plan:
     def argv(self, run: int) -> list[str]:
         return ["--job.config_file", str(self.config_copy), *to_argv(self.runs[run])]
 
+    def source(self, argv: Sequence[str], intents: Intents) -> Source:
+        """`intents` go on top of the case's own."""
+        stated = {name: value for name, value in vars(intents).items() if value != getattr(Intents(), name)}
+        return Source(
+            tuple(argv), str(self.stand_ins), str(self.folder.parent), replace(self.intents, **stated)
+        )
+
 
 def make_plan(
     case: OverrideDefinitions,
@@ -54,12 +65,15 @@ def make_plan(
     find_stack: Callable[[str | None], Stack],
     out: Path,
 ) -> Plan:
-    config_path = settings.config_path or suite.base_config or default_config_path(settings, suite.file)
+    named = None if suite.base_config_wins else settings.config_path
+    config_path = named or suite.base_config or default_config_path(settings, suite.file)
     cwd = (suite.working_dir or Path.cwd()).absolute()
     plan = Plan(case, target, out / case.test_name, config_path, cwd)
-    base = read_toml(config_path)
+    read_toml(config_path)
     if reason := _why_not(case, settings, target):
         return replace(plan, not_run=reason)
+    if refusal := suite.refusals.get(plan.name):
+        raise UsageError(f"case '{plan.name}': {refusal}. Leave the case out with --exclude {plan.name}.")
     if case.ngpu % settings.nnodes:
         raise UsageError(
             f"case '{plan.name}': {case.ngpu} ranks do not divide among {settings.nnodes} nodes. "
@@ -72,12 +86,13 @@ def make_plan(
     runs = []
     for run in case.override_args:
         own = [Override(one.key, tuple(map(fill, one.values))) for one in parse_overrides(run)]
-        assets = asset_overrides(merge(base, own), settings.cache_root, cwd)
-        given = (*own, *assets, *contained_checkpoints(base, own))
-        latest = {one.key: one for one in given if one.key != "job.dump_folder"}
+        latest = {one.key: one for one in own if one.key not in ("job.dump_folder", "dump_folder")}
         runs.append(tuple(latest.values()))
     env = {name: fill(value) for name, value in case.env_vars.items()}
     plan = replace(plan, stack=find_stack(case.stack or settings.stack), runs=tuple(runs), env=env)
+    shortened = suite.for_accelerators and target.backend == "cpu"
+    intents = replace(suite.intents, contained=True, longest_sequence=LONGEST_ON_A_CPU if shortened else None)
+    plan = replace(plan, intents=intents, stand_ins=stand_ins(settings.cache_root))
     return _placed(plan, case.scenario, settings) if case.scenario else plan
 
 

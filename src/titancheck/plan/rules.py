@@ -10,6 +10,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from titancheck.plan.code import Code
 from titancheck.plan.document import Document
 from titancheck.plan.expression import holds, names_in
 
@@ -17,7 +18,7 @@ PLATFORMS = ("cpu", "cuda", "npu")
 STACK_RULES = Path(__file__).parent.parent / "data" / "rules.toml"
 _FIELDS = {
     **dict.fromkeys(("name", "reason", "require", "when"), str),
-    **{"versions": dict, "platforms": list, "roles": list},
+    **{"versions": dict, "platforms": list, "roles": list, "code": list},
 }
 
 
@@ -30,6 +31,7 @@ class Rule:
     versions: Mapping[str, str]  # package to specifier; all must match
     platforms: tuple[str, ...]  # empty: every one
     roles: tuple[str, ...]  # empty: every one
+    code: tuple[Code, ...] = ()  # of the stack, in which the rule is written
 
     def binds(self, versions: Mapping[str, str], platform: str, role: str = "") -> bool:
         return (
@@ -92,6 +94,7 @@ def _read_rule(document: Document, key: str, table: Any, roles: tuple[str, ...])
         table.get("versions", {}),
         document.names(f"{key}.platforms", table.get("platforms", []), PLATFORMS),
         document.names(f"{key}.roles", table.get("roles", []), roles),
+        tuple(Code(**one) for one in table.get("code", [])),
     )
 
 
@@ -100,7 +103,8 @@ def rule_table(rules: Iterable[Rule]) -> str:
     rows = [("rule", "scope", "when", "requires", "reason"), ("---",) * 5]
     for rule in rules:
         versions = [f"{package} `{specifier}`" for package, specifier in rule.versions.items()]
-        scope = ", ".join([*versions, *rule.platforms, *(f"role {role}" for role in rule.roles)])
+        files = dict.fromkeys(f"`{one.files}`" for one in rule.code if one.has)
+        scope = ", ".join([*versions, *files, *rule.platforms, *(f"role {role}" for role in rule.roles)])
         when = f"`{rule.when}`" if rule.when else "always"
         rows.append((f"`{rule.name}`", scope or "all", when, f"`{rule.require}`", rule.reason))
     cells = (

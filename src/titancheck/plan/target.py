@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from titancheck.worker.protocol import Subject
+
 WORKER = Path(__file__).parent.parent / "worker"
 WORKER_ENTRY = WORKER / "entry.py"
 
@@ -21,6 +23,13 @@ class Stack:
     version: str
     sources: tuple[Path, ...]  # the code under test: the entry's package first, then what it builds on
     uses_npu: bool  # it imports torch_npu, so the cpu backend emulates that
+
+    @property
+    def is_users(self) -> bool:
+        return self.name not in ("torchtitan", "torchtitan-npu")
+
+    def on(self, backend: str) -> Subject:
+        return Subject(backend, self.entry, self.uses_npu)
 
 
 @dataclass(frozen=True)

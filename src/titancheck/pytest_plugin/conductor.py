@@ -6,16 +6,17 @@ import threading
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
 from titancheck.cases.loading import Suite, suite_of, validate
-from titancheck.cases.selection import named, with_needs
+from titancheck.cases.selection import excluded, named, with_needs
 from titancheck.errors import UsageError
 from titancheck.plan.fingerprint import digest_value
+from titancheck.plan.suites import as_asked, their_suite
 from titancheck.pytest_plugin.item import CaseItem
 from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, say
 from titancheck.pytest_plugin.scope import Scope, share
@@ -47,15 +48,33 @@ class Conductor:
 
     def collect(self, module: pytest.Module) -> list[pytest.Item]:
         try:
-            return self.items_of(module, suite_of(module.obj))
+            return self.items_of(
+                module, suite_of(module.obj, request_of(self._config).flags.get("test_suite"))
+            )
         except UsageError as error:
             self._refusal = error  # raised here, it would show as a collection error with a traceback
             return []
 
+    def their_list(self, file: Path, parent: pytest.Collector) -> pytest.Module | None:
+        request, conductor = request_of(self._config), self
+        if not (suite := their_suite(file, request.settings, request.flags)):
+            return None
+
+        class TheirList(pytest.Module):
+            def collect(self) -> list[pytest.Item]:
+                return conductor.items_of(self, suite)  # type: ignore[arg-type]
+
+            def _getobj(self) -> object:
+                return ModuleType(file.stem)
+
+        return TheirList.from_parent(parent, path=file)
+
     def items_of(self, parent: pytest.Collector, suite: Suite) -> list[pytest.Item]:
-        checks = request_of(self._config).flags.get("only_checks")
-        cases = [replace(case, checks=checks) if checks else case for case in suite.cases]
-        return [CaseItem.from_parent(parent, case=case, suite=suite, outcome=self._outcome) for case in cases]
+        suite = as_asked(suite, request_of(self._config).flags)
+        return [
+            CaseItem.from_parent(parent, case=case, suite=suite, outcome=self._outcome)
+            for case in suite.cases
+        ]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -75,7 +94,7 @@ class Conductor:
         if self._refusal and not is_worker(self._config):
             if not self._config.pluginmanager.has_plugin(RECORDER):
                 raise pytest.UsageError(str(self._refusal))
-            request_of(self._config).about["refusal"] = str(self._refusal)
+            request_of(self._config).findings.refusal = str(self._refusal)
             items.clear()
 
     def _choose(self, everything: Sequence[CaseItem], kept: Sequence[CaseItem]) -> list[CaseItem]:
@@ -83,12 +102,13 @@ class Conductor:
         cases = [item.case for item in everything]
         validate(cases)  # names must differ between files too
         asked = named(cases, request.flags.get("test_name"))
-        names = with_needs(cases, (item.name for item in kept if item.name in asked or not asked))
-        request.about["planned"] = [item.name for item in everything if item.name in names]
-        request.about["by_name"] = asked
+        wanted = {item.name for item in kept if item.name in asked or not asked}
+        names = with_needs(cases, wanted - excluded(cases, request.flags.get("exclude")))
+        request.findings.planned = [item.name for item in everything if item.name in names]
+        request.findings.by_name = list(asked)
         chosen = share(request, [item for item in everything if item.name in names])
         if is_worker(self._config):  # an empty shard has no item to carry this
-            self._config.workeroutput[RUN] = dict(request.about)  # type: ignore[attr-defined]
+            self._config.workeroutput[RUN] = request.findings.as_table()  # type: ignore[attr-defined]
         self._config.hook.pytest_deselected(items=[item for item in kept if item not in chosen])
         self._expected = expected_seconds(cases, self._durations(everything))
         # xdist demands one order on all workers, and the history may change between their reads.
@@ -134,7 +154,7 @@ class Conductor:
         self._closing.callback(session.close)
         for item in items:
             session.plan(item.case, item.suite)
-        request.about["environment"] = session.environment
+        request.findings.environment = session.environment
         say(self._config, f"backend: {session.target.backend} ({session.target.backend_reason})")
         self._scope = Scope(request, session, items, lambda line: say(self._config, line))
         plans = list(session.plans.values())
@@ -150,23 +170,23 @@ class Conductor:
         }
 
     def _outcome(self, item: CaseItem) -> CaseResult:
-        about = request_of(self._config).about
+        findings = request_of(self._config).findings
         try:
             if self._refusal:
                 raise self._refusal
             result = self._await(item)
         except UsageError as error:
-            about["refusal"] = str(error)
+            findings.refusal = str(error)
             item.session.shouldstop = "bad usage"
             raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
         except Exception:
-            about["our_bug"] = True
+            findings.our_bug = True
             raise
         finally:
             if self._session:
-                about["notes"] = list(dict.fromkeys([*about.get("notes", ()), *self._session.engines.notes]))
+                findings.add_notes(self._session.engines.notes)
             if is_worker(self._config):
-                item.user_properties.append((RUN, dict(about)))
+                item.user_properties.append((RUN, findings.as_table()))
         assert self._scope
         self._scope.record(item.name, result)
         if result.seconds:

@@ -63,7 +63,7 @@ class Recorder:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         properties: dict[str, Any] = dict(report.user_properties)
-        self._request.about.update(properties.get(RUN, {}))
+        self._request.findings.take(properties.get(RUN, {}))
         before = self._cases.get(report.nodeid)
         seconds = self._spent.pop(report.nodeid, 0.0) + report.duration
         if report.when != "teardown":
@@ -87,8 +87,7 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        for key, value in getattr(node, "workeroutput", {}).get(RUN, {}).items():
-            self._request.about.setdefault(key, value)
+        self._request.findings.take(getattr(node, "workeroutput", {}).get(RUN, {}))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
@@ -101,9 +100,9 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not self._claimed:
             return
-        about, settings = self._request.about, self._request.settings
-        if "refusal" in about or "our_bug" in about:
-            exitstatus = ExitCode.USAGE_ERROR if "refusal" in about else ExitCode.INTERNAL_ERROR
+        findings, settings = self._request.findings, self._request.settings
+        if findings.refusal or findings.our_bug:
+            exitstatus = ExitCode.USAGE_ERROR if findings.refusal else ExitCode.INTERNAL_ERROR
         ended = exitstatus in (ExitCode.PASSED, ExitCode.FAILED, ExitCode.NOTHING_SELECTED)
         results = self._results(complete=ended and len(self._cases) >= session.testscollected)
         problems = [*results.problems, *gate.missing_evidence(results, settings.require)]
@@ -111,7 +110,7 @@ class Recorder:
         problems += [
             f"{case.name} was asked for by name, and did not run: {case.reason}"
             for case in results.cases
-            if case.status == "not_run" and case.name in {*about.get("by_name", ())} - {*results.spared}
+            if case.status == "not_run" and case.name in {*findings.by_name} - {*results.spared}
         ]
         if exitstatus == ExitCode.FAILED and gate.is_green(replace(results, problems=tuple(problems))):
             problems.append("pytest failed outside any test: see its output")
@@ -123,14 +122,14 @@ class Recorder:
             nothing = gate.problems(results) == (gate.NOTHING_RAN,)
             exitstatus = ExitCode.NOTHING_SELECTED if nothing else ExitCode.FAILED
         try:
-            if ended and "sources" in about:  # cases ran, so this import costs nothing more
+            if ended and findings.files + findings.sources:  # cases ran, so this import costs nothing more
                 from titancheck.pytest_plugin.scope import conclude
 
                 write_reports(results, self._request.out, html=False)  # kept, should the rest be cut short
                 results = conclude(self._request, results, lambda line: say(self._config, line))
             write_reports(results, self._request.out, self._config.getoption("titancheck_html"))
         except UsageError as error:
-            about["refusal"], exitstatus = str(error), ExitCode.USAGE_ERROR
+            findings.refusal, exitstatus = str(error), ExitCode.USAGE_ERROR
         session.exitstatus = exitstatus
         self._final = None if exitstatus == ExitCode.USAGE_ERROR else results
 
@@ -142,23 +141,22 @@ class Recorder:
             self._final = None
 
     def pytest_unconfigure(self) -> None:
-        if refusal := self._request.about.get("refusal"):
+        if refusal := self._request.findings.refusal:
             print(f"error: {refusal}", file=sys.stderr)
 
     def _results(self, complete: bool) -> Results:
-        about = self._request.about
+        findings = self._request.findings
         return Results(
             suite=self._request.out.name,
-            environment=about.get("environment", {}),
+            environment=findings.environment,
             cases=(*self._cases.values(), *self._early.values()),
             complete=complete,
             started=self._started,
             seconds=time.time() - self._started,
-            problems=tuple(about.get("problems", ())),
-            notes=tuple(about.get("notes", ())),
-            shard=tuple(about["shard"]) if about.get("shard") else None,
-            planned=tuple(about.get("planned", ())),
-            spared=tuple(about.get("spared", ())),
+            notes=tuple(findings.notes),
+            shard=findings.shard,
+            planned=tuple(findings.planned),
+            spared=tuple(findings.spared),
         )
 
     def _environment(self) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,43 @@ RUN = "titancheck_run"
 RECORDER = "titancheck-recorder"
 
 
+@dataclass
+class Findings:
+    """What selecting and launching have to say in the results. xdist's workers send theirs as a table."""
+
+    environment: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    shard: tuple[int, int] | None = None
+    planned: list[str] = field(default_factory=list)  # in all shards together
+    by_name: list[str] = field(default_factory=list)  # the cases that were asked for by name
+    spared: list[str] = field(default_factory=list)  # by --changed-since
+    sources: list[str] = field(default_factory=list)  # of the stacks, once cases are planned
+    files: list[str] = field(default_factory=list)  # that hold the cases
+    base: str = ""  # the commit of --base
+    refusal: str = ""
+    our_bug: bool = False
+
+    def as_table(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def take(self, table: Mapping[str, Any]) -> None:
+        """What a worker knows, and this process does not yet."""
+        for name, value in table.items():
+            if name == "notes":
+                self.add_notes(value)
+            elif not getattr(self, name):
+                setattr(self, name, value)
+
+    def add_notes(self, notes: Iterable[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
+
 @dataclass(frozen=True)
 class Request:
     settings: Settings
     out: Path
     flags: Mapping[str, Any]  # also what is no setting: test_name, mode, checks, shard, base
-    # What selection and launching have to say in the results: environment, notes, problems, shard, planned.
-    about: dict[str, Any] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
 
 
 _KEY = pytest.StashKey[Request]()
@@ -45,7 +75,6 @@ def request_of(config: pytest.Config) -> Request:
             settings,
             start / (config.getoption("titancheck_out") or DEFAULT_OUT),
             flags,
-            {"notes": flags.get("notes", [])},
         )
     return config.stash[_KEY]
 

@@ -1,7 +1,7 @@
 """What --shard, --changed-since, --base, --save-durations and stack coverage add to a session.
 
 `share` and `Scope` act where cases are collected, which under xdist is in each worker. `conclude` acts where
-results are recorded, and learns what it needs from `Request.about`.
+results are recorded, and learns what it needs from `Request.findings`.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from titancheck.cases.durations import durations_beside, load_durations, save_durations
-from titancheck.cases.loading import load_suite
 from titancheck.cases.shard import parse_shard, shard
+from titancheck.plan.suites import as_asked, suite_in
 from titancheck.pytest_plugin.item import CaseItem
 from titancheck.pytest_plugin.request import Request
 from titancheck.report.model import CaseResult, Results
@@ -25,7 +25,7 @@ def share(request: Request, items: Sequence[CaseItem]) -> list[CaseItem]:
     """This shard's items."""
     if request.flags.get("shard") is None:
         return list(items)
-    index, count = request.about["shard"] = parse_shard(request.flags["shard"])
+    index, count = request.findings.shard = parse_shard(request.flags["shard"])
     durations = {
         name: s for file in _files(items) for name, s in load_durations(durations_beside(file)).items()
     }
@@ -41,21 +41,21 @@ class Scope:
     ) -> None:
         self._session, settings = session, request.settings
         sources = list(dict.fromkeys(source for stack in session.stacks for source in stack.sources))
-        request.about["sources"] = list(map(str, sources))
-        request.about["files"] = list(map(str, _files(items)))
+        request.findings.sources = list(map(str, sources))
+        request.findings.files = list(map(str, _files(items)))
         base, since = request.flags.get("base"), request.flags.get("changed_since")
         if base is not None and sources:
-            request.about["base"] = find_base(sources, base)[1]
+            request.findings.base = find_base(sources, base)[1]
         self._tracker = Tracker(sources, settings.cache_root) if settings.stack_coverage else None
         if self._tracker and since is not None and sources:
             plans = [plan for plan in session.plans.values() if not plan.not_run]
             why = self._tracker.choose(plans, since, trust=not settings.no_cache)
-            spared = request.about["spared"] = [plan.name for plan in plans if plan.name not in why]
+            spared = request.findings.spared = [plan.name for plan in plans if plan.name not in why]
             for name in spared:
                 reason = f"no change since {since} can affect it"
                 session.plans[name] = replace(session.plans[name], not_run=reason, stack=None)
             notes = [f"--changed-since {since} chose {len(why)} of {len(plans)} cases", *_grouped(why)]
-            request.about["notes"] = [*request.about.get("notes", ()), *notes]
+            request.findings.add_notes(notes)
             say("\n".join(notes))
 
     def record(self, name: str, result: CaseResult) -> None:
@@ -64,8 +64,8 @@ class Scope:
 
 
 def conclude(request: Request, results: Results, say: Callable[[str], None]) -> Results:
-    sources = [Path(source) for source in request.about.get("sources", ())]
-    files = [Path(file) for file in request.about.get("files", ())]
+    sources = [Path(source) for source in request.findings.sources]
+    files = [Path(file) for file in request.findings.files]
     ran = [case for case in results.cases if case.ranks]
     if request.settings.stack_coverage and ran:
         code, folder = stack_files(sources), stack_coverage.FOLDER
@@ -80,8 +80,9 @@ def conclude(request: Request, results: Results, say: Callable[[str], None]) -> 
             save_durations(
                 durations_beside(file), {case.name: case.seconds for case in ran if case.status != "failed"}
             )
-    if commit := request.about.get("base"):
-        suites, base = list(map(load_suite, files)), find_base(sources, commit)
+    if commit := request.findings.base:
+        suites = [as_asked(suite_in(file, request.settings, request.flags), request.flags) for file in files]
+        base = find_base(sources, commit)
         results = base_run.mark_failures(results, suites, request.settings, request.out, base, say)
     return results
 

@@ -1,5 +1,6 @@
 """The git checkout that holds the stack. Nothing here writes to it, or to its .git."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -42,6 +43,11 @@ class Checkout:
         new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *map(str, self.sources))
         return sorted(path for path in {*differing, *new} if "__pycache__" not in path.parts)
 
+    def has_edits(self) -> bool:
+        """In the stack's own folders."""
+        changed = self._ask("status", "--porcelain", "--", *map(str, self.sources)).splitlines()
+        return any(b"__pycache__" not in line for line in changed)
+
     def content(self, commit: str, path: Path) -> bytes | None:
         """None if the file was not there."""
         found = _git(self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root).as_posix()}")
@@ -83,6 +89,15 @@ def find_checkout(sources: Sequence[Path]) -> Checkout | None:
             tracked.setdefault(Path(os.fsdecode(top.stdout).rstrip("\n")), []).append(source)
     here = [root for root in tracked if Path.cwd().is_relative_to(root)]
     return next((Checkout(root, tuple(tracked[root])) for root in (*here, *tracked)), None)
+
+
+def describe_code(source: Path, version: str | None) -> str:
+    """A package by its commit, or by its version where no checkout tracks it."""
+    with contextlib.suppress(UsageError):
+        if checkout := find_checkout([source]):
+            edits = " with edits" if checkout.has_edits() else ""
+            return f"{source.name} in {checkout.root} at {checkout.commit('HEAD', 'the commit')[:9]}{edits}"
+    return " ".join(filter(None, [source.name, version, "in", str(source.parent)]))
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[bytes]:

@@ -9,6 +9,7 @@ from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.engine import diagnose_file
 from titancheck.triage.hangs import diagnose_hang
 from titancheck.triage.signatures import Signatures
+from titancheck.worker.protocol import Error, Exit
 
 _WRONG = {
     "parity": (
@@ -42,7 +43,7 @@ def stack_dumps(records: Records) -> dict[int, str]:
     """Of the ranks that had not exited when the launch was stopped."""
     files = {rank.rank: records.folder / f"rank{rank.rank}.stack" for rank in records.ranks}
     dumps = {rank: file.read_text(errors="replace") if file.exists() else "" for rank, file in files.items()}
-    return {rank: dump for rank, dump in dumps.items() if dump or not records.ranks[rank].one("exit")}
+    return {rank: dump for rank, dump in dumps.items() if dump or not records.ranks[rank].last(Exit)}
 
 
 def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diagnosis:
@@ -54,14 +55,14 @@ def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diag
         return Diagnosis("numerics", flaw.text, _BLANK, flaw.rank)
     if flaw.kind == "short":
         return Diagnosis("code", flaw.text, _SHORT, flaw.rank)
-    raised = any(rank.one("error") for rank in records.ranks)
+    raised = any(rank.last(Error) for rank in records.ranks)
     if records.stopped and not raised:
         return diagnose_hang(stack_dumps(records), records.stopped)
     found = diagnose_file(log, signatures)
     if found.kind == "communication" and "imed out" in flaw.text:
         # The rank that timed out is the victim. The one that never came was stopped where it stood.
         silent = {
-            rank: dump for rank, dump in stack_dumps(records).items() if not records.ranks[rank].one("error")
+            rank: dump for rank, dump in stack_dumps(records).items() if not records.ranks[rank].last(Error)
         }
         victim = '\nThread 0x0\n  File "/torch/distributed/", line 0 in a collective\n'
         hang = diagnose_hang({**silent, flaw.rank or 0: victim}, f"rank {flaw.rank} timed out")

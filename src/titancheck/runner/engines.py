@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import json
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from titancheck.launch.cache import Cache
 from titancheck.launch.job import Job, Launcher
@@ -19,16 +18,9 @@ from titancheck.plan import interpreter
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.runner.registry import Registry
+from titancheck.worker import protocol
 
-
-def spec_for(task: str, target: Target, stack: Stack) -> dict[str, Any]:
-    return {
-        "format": 1,
-        "task": task,
-        "backend": target.backend,
-        "entry": stack.entry,
-        "uses_npu": stack.uses_npu,
-    }
+T = TypeVar("T")
 
 
 class Engines:
@@ -72,28 +64,25 @@ class Engines:
         yield name, self._cold(name)
 
     def ask(
-        self, stack: Stack, env: Mapping[str, str], cwd: Path, task: str, payload: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Have worker/<task>.py answer; in a fork, if there is a warm parent to save the import."""
+        self, stack: Stack, env: Mapping[str, str], cwd: Path, question: protocol.Question, answer: type[T]
+    ) -> T:
+        """Have the worker answer; in a fork, if there is a warm parent to save the import."""
         with (
             self.launcher(stack, env, cwd) as (name, launcher),
             tempfile.TemporaryDirectory(prefix="titancheck-") as temporary,
         ):
             folder = Path(temporary)
             if name == "warm":
-                spec = spec_for(task, self.target, stack) | {
-                    "payload": payload,
-                    "answer": str(folder / "answer.json"),
-                }
-                (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
+                spec = folder / "spec.json"
+                spec.write_text(protocol.spec_text(stack.on(self.target.backend), question), "utf-8")
                 with reserve_ports() as (port,):
-                    job = Job(self.target, stack, folder / "spec.json", folder, 1, 1, env, {}, port, cwd)
+                    job = Job(self.target, stack, spec, folder, 1, 1, env, {}, port, cwd)
                     limit = self.settings.timeout
                     watch(launcher.start(job), job, folder / "log", limit, limit, self.cancel, local=False)
-                if (folder / "answer.json").is_file():
-                    return dict(json.loads((folder / "answer.json").read_text("utf-8")))
+                if protocol.answer_path(spec).is_file():
+                    return protocol.loads(answer, protocol.answer_path(spec).read_bytes())
         # After a failure in the fork too: this way words the error.
-        return interpreter.ask(self.target, stack, task, payload, env, cwd)
+        return interpreter.ask_stack(self.target, stack, env, cwd, question, answer)
 
     def _build(self, name: str) -> Launcher:
         launcher = self._registry.launchers[name](self.settings)

@@ -5,21 +5,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from titancheck.checks import completes, defects
-from titancheck.checks.trial import Check, LaunchFailed, worst
+from titancheck.checks.trial import Blocked, Check, LaunchFailed, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.launch.records import Records
 from titancheck.report.model import CaseResult, Evidence
 from titancheck.runner.diagnose import diagnose_launch, diagnose_verdict, stack_dumps
-from titancheck.runner.trial import CaseTrial
+from titancheck.runner.trial import CaseTrial, require_probes
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.signatures import Signatures
+from titancheck.worker.protocol import Built, Exit
+
+_BLOCKED = "The check judged nothing. Name the other checks to go on without it."
 
 
 def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Signatures]) -> CaseResult:
-    trial.run_own({probe: True for check in checks for probe in check.probes})
-    first = completes.judge(trial.runs)
-    diagnoses = [_explain_launch(trial, trial.runs[-1], signatures)] if first.status == "failed" else []
+    trial.run_own({probe for check in checks for probe in check.probes})
+    first = completes.judge(trial.runs, trial.plan.case.expected_steps)
+    diagnoses = []
+    if completes.find_flaw(trial.runs[-1]):
+        diagnoses.append(_explain_launch(trial, trial.runs[-1], signatures))
+    elif first.status == "failed":
+        diagnoses.append(Diagnosis("code", first.detail, "Look at what the run loaded, and at its steps."))
     verdicts = [_allowing_for_defects(trial, first)]
     for check in checks:
         if first.status == "failed":
@@ -30,6 +37,9 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
         except LaunchFailed as failure:
             verdicts.append(Verdict(check.name, "failed", str(failure)))
             diagnoses.append(_explain_launch(trial, failure.records, signatures))
+        except Blocked as error:
+            verdicts.append(Verdict(check.name, "failed", f"blocked: {error}"))
+            diagnoses.append(Diagnosis("environment", str(error), _BLOCKED))
         except UsageError as error:
             verdicts.append(Verdict(check.name, "failed", str(error)))
             diagnoses.append(Diagnosis("environment", str(error), ""))
@@ -71,6 +81,8 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
 def _apply(check: Check, trial: CaseTrial) -> Verdict:
     if obstacle := check.obstacle(trial):
         return Verdict(check.name, "failed" if check.name in trial.plan.case.checks else "not_run", obstacle)
+    for records in trial.runs:
+        require_probes(records, check.probes)
     return check.judge(trial)
 
 
@@ -83,7 +95,7 @@ def _allowing_for_defects(trial: CaseTrial, verdict: Verdict) -> Verdict:
         flaw = completes.find_flaw(last)
         if flaw and re.search(defect.signature["error"], flaw.text):
             return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
-        if not flaw and trial.mode == "suite":
+        if not flaw and trial.mode == "suite" and not defect.code:
             return replace(verdict, status="failed", detail=defects.gone(defect))
     return verdict
 
@@ -98,14 +110,15 @@ def _explain_launch(trial: CaseTrial, records: Records, signatures: Callable[[],
 
 
 def _evidence(trial: CaseTrial) -> Evidence:
-    built = [records for records in trial.runs if records.facts]
+    built = [records for records in trial.runs if records.ranks[0].last(Built)]
     emulated = {
         name
         for records in trial.launches
         for rank in records.ranks
-        for name in rank.one("exit").get("emulated", ())
+        for ending in rank.all(Exit)
+        for name in ending.emulated
     }
-    converters = {name for records in built for name in records.config.get("model.converters", ()) if name}
+    converters = {name for records in built for name in records.run.converters}
     return Evidence(
         tuple(sorted(emulated)), tuple(sorted(converters)), tuple(dict.fromkeys(one.layout for one in built))
     )

@@ -3,9 +3,8 @@
 import os
 import platform
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from titancheck.checks.trial import Variant
 from titancheck.environ import environment
@@ -13,20 +12,20 @@ from titancheck.launch.records import Records
 from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.planning import Plan
 from titancheck.plan.target import WORKER
+from titancheck.worker.protocol import End, Resolved, dumps
 
 # Any other variable may steer the code under test, so it counts; a needless miss costs only time.
 _VOLATILE = re.compile(
     r"(_|PWD|OLDPWD|SHLVL|TERM|COLUMNS|LINES|TITANCHECK_\w+|PYTEST_\w+|SSH_\w+|TMUX\w*|XDG_\w+|GITHUB_\w+|RUNNER_\w+|CI_\w+)$"
 )
-_NO_BEARING = ("job.config_file", "job.dump_folder", "job.description", "checkpoint.folder")
 # Parity makes up its batches, so of the data only the tokenizer's special tokens count.
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "config.json")
 
 
 def code_digest(own: Records) -> str:
     """Of the files that the case's ranks really imported from outside the installed packages."""
-    modules = {file for rank in own.ranks for file in rank.one("end").get("own_modules", ())}
-    sources = tuple(own.facts["sources"])
+    modules = {file for rank in own.ranks for file in rank.the(End).own_modules}
+    sources = own.ranks[0].the(Resolved).sources
     loose = sorted(file for file in modules if not file.startswith(sources))
     return digest_paths([WORKER, *map(Path, sources), *map(Path, loose)])
 
@@ -35,12 +34,12 @@ def newest_change(own: Records) -> float:
     """When a source file was last touched. After the session began, a warm parent may hold older code."""
     files = [
         f"{folder}/{name}"
-        for source in own.facts["sources"]
+        for source in own.ranks[0].the(Resolved).sources
         for folder, _, names in os.walk(source)
         for name in names
         if name.endswith(".py")
     ]
-    files += [file for rank in own.ranks for file in rank.one("end").get("own_modules", ())]
+    files += [file for rank in own.ranks for file in rank.the(End).own_modules]
     return max(map(_changed_at, files), default=0.0)
 
 
@@ -53,12 +52,9 @@ def _changed_at(file: str) -> float:
 
 def reference_key(plan: Plan, own: Records, variant: Variant, code: str) -> str:
     assert plan.stack
-    config = {
-        key: value
-        for key, value in own.config.items()
-        if key.split(".")[0] not in variant.reset and key not in _NO_BEARING
-    }
-    assets = plan.cwd / str(config.get("model.hf_assets_path", ""))
+    assets = Path(own.run.tokenizer)
+    # Of another launch's folder only the routing ties are read, and those follow from the same key.
+    probe = variant.parity and dumps(replace(variant.parity, follow=variant.parity.follow and "a reference"))
     target = plan.target
     return digest_value(
         {
@@ -72,23 +68,19 @@ def reference_key(plan: Plan, own: Records, variant: Variant, code: str) -> str:
                 platform.machine(),
                 _processor(),
             ],
-            "config": config | dict(variant.set),
+            "config": [
+                own.run.plain_computation if variant.intents.plain else own.run.computation,
+                variant.intents.float32 or own.run.types,
+            ],
             "tokenizer": digest_paths(assets / name for name in _TOKENIZER_FILES),
             "variables": {
                 name: value
                 for name, value in {**environment(), **plan.env}.items()
                 if not _VOLATILE.match(name)
             },
-            "variant": [variant.ranks, list(variant.layout), _by_content(variant.probes)],
+            "variant": [variant.ranks, dumps(variant.intents), sorted(variant.probes), variant.nudge, probe],
         }
     )
-
-
-def _by_content(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _by_content(item) for key, item in value.items()}
-    # Another launch's folder: of it, only the routing ties are read, and those follow from the same key.
-    return "a reference" if isinstance(value, Path) else value
 
 
 def _processor() -> str:

@@ -13,6 +13,7 @@ from titancheck.launch.slurm import SlurmLauncher
 from titancheck.launch.ssh import SshLauncher
 from titancheck.launch.torchrun import TorchrunLauncher
 from titancheck.plan.settings import Settings
+from titancheck.worker.protocol import check_probe_names
 
 HOOK = "titancheck_register"
 ALL = "all"
@@ -47,6 +48,10 @@ class Registry:
     def add_check(self, check: Check) -> None:
         if check.name in (*self.checks, "completes", ALL):
             raise UsageError(f"a check named '{check.name}' exists already. Give yours another name.")
+        try:
+            check_probe_names(check.probes)
+        except ValueError as error:
+            raise UsageError(f"check '{check.name}': {error}") from None
         self.checks[check.name] = check
 
     def add_launcher(self, name: str, build: Callable[[Settings], Launcher]) -> None:

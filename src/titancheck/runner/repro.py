@@ -1,6 +1,5 @@
 """repro.sh: the case's runs under plain torchrun, with nothing recorded."""
 
-import json
 import os
 import shlex
 
@@ -9,13 +8,13 @@ from titancheck.plan.planning import Plan, rank_environment
 from titancheck.plan.target import WORKER_ENTRY
 from titancheck.plan.visibility import only_devices
 from titancheck.redact import is_secret, redact
-from titancheck.runner.engines import spec_for
+from titancheck.worker.protocol import Intents, Train, spec_text
 
 
 def write_repro(plan: Plan) -> None:
     assert plan.stack
     spec, script = plan.folder / "repro.json", plan.folder / "repro.sh"
-    write_atomic(spec, json.dumps(spec_for("train", plan.target, plan.stack) | {"argv": []}))
+    write_atomic(spec, spec_text(plan.stack.on(plan.target.backend), Train(plan.source((), Intents()))))
     env = rank_environment(plan.target) | {
         name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ
     }

@@ -23,7 +23,7 @@ from titancheck.launch.records import read_records
 from titancheck.plan.backend import find_target
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.planning import Plan, make_plan
-from titancheck.plan.preflight import Problem, check_config, check_environment, refuse
+from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment, refuse
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.redact import redact
@@ -35,6 +35,7 @@ from titancheck.runner.judging import judge
 from titancheck.runner.registry import Registry
 from titancheck.runner.trial import CaseTrial
 from titancheck.triage.signatures import load_signatures
+from titancheck.worker.protocol import ExportFindings, Inspections, read_spec
 
 
 def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[str, Any]:
@@ -86,11 +87,14 @@ class Session:
 
     def preflight(self, plans: Sequence[Plan]) -> None:
         """Raise every problem at once."""
-        by_stack = [[plan for plan in plans if plan.stack == stack] for stack in self.stacks]
+        alike: dict[object, list[Plan]] = {}
+        for plan in plans:
+            if plan.stack:
+                alike.setdefault((plan.stack, plan.cwd, frozenset(plan.env.items())), []).append(plan)
         refuse(check_environment(self.target, self.stacks, self.out))
-        with ThreadPoolExecutor() as threads:  # each stack is imported once, and side by side
+        with ThreadPoolExecutor(2) as threads:  # a stack takes seconds to import
             try:
-                found = list(threads.map(self._config_problems, by_stack))
+                found = list(threads.map(self._config_problems, alike.values()))
             except BaseException:
                 self.engines.cancel.set()
                 raise
@@ -137,9 +141,9 @@ class Session:
             raise UsageError(
                 f"{records.folder} holds no final weights. Run '{name}' with checks=['export'] first."
             )
-        stack = self._find_stack(json.loads((records.folder / "spec.json").read_bytes())["entry"])
+        stack = self._find_stack(read_spec(records.folder / "spec.json")[0].entry)
         return export.judge_folder(
-            self.engines.ask(stack, {}, Path.cwd(), "export", export.question(records, folder))
+            self.engines.ask(stack, {}, Path.cwd(), export.question(records, folder), ExportFindings)
         )
 
     def close(self) -> None:
@@ -147,24 +151,25 @@ class Session:
         self.engines.close()
 
     def _config_problems(self, plans: Sequence[Plan]) -> list[Problem]:
-        problems = []
-        for plan in plans:
-            assert plan.stack
-            for index, overrides in enumerate(plan.runs):
-                problems += check_config(
-                    self.target,
-                    plan.stack,
-                    plan.config_path,
-                    overrides,
-                    plan.case.ngpu,
-                    ask=functools.partial(self.engines.ask, plan.stack, plan.env, plan.cwd),
-                    cache_dir=None if self.settings.no_cache else self.settings.cache_root,
-                    origin=f"case '{plan.name}'",
-                    cwd=plan.cwd,
-                    env=plan.env,
-                    first_run=index == 0 and not plan.case.needs,
-                )
-        return problems
+        """For plans that one import of the stack can serve."""
+        stack, env, cwd = plans[0].stack, plans[0].env, plans[0].cwd
+        assert stack
+        ask = functools.partial(self.engines.ask, stack, env, cwd, answer=Inspections)
+        cache_dir = None if self.settings.no_cache else self.settings.cache_root
+        candidates = [
+            Candidate(
+                plan.config_path,
+                overrides,
+                plan.case.ngpu,
+                f"case '{plan.name}'",
+                plan.stand_ins,
+                plan.intents,
+                first_run=index == 0 and not plan.case.needs,
+            )
+            for plan in plans
+            for index, overrides in enumerate(plan.runs)
+        ]
+        return check_configs(Inspector(self.target, stack, ask, cache_dir, cwd, env), candidates)
 
     def _attempts(self, plan: Plan, priority: float) -> CaseResult:
         assert plan.stack

@@ -1,38 +1,36 @@
 """One attempt at one case: its own launches, and those that its checks ask for."""
 
 import contextlib
-import json
 import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.checks.completes import find_flaw
 from titancheck.checks.defects import Defect, matching
-from titancheck.checks.trial import LaunchFailed, Variant
-from titancheck.files import read_toml
+from titancheck.checks.trial import Blocked, LaunchFailed, Variant
+from titancheck.errors import UsageError
 from titancheck.launch.job import Job
 from titancheck.launch.nodes import remote_lease
 from titancheck.launch.pool import Lease, Pool
 from titancheck.launch.records import Records, read_records
 from titancheck.launch.watch import watch
 from titancheck.plan.backend import REMOTE_LAUNCHERS
-from titancheck.plan.config import merge
 from titancheck.plan.planning import Plan, rank_environment
 from titancheck.plan.visibility import only_devices
 from titancheck.report.model import Span
-from titancheck.runner.engines import Engines, spec_for
+from titancheck.runner.engines import Engines
 from titancheck.runner.reference_key import code_digest, newest_change, reference_key
+from titancheck.worker.protocol import Built, CompareExport, ExportFindings, Train, spec_text
 
-# A check's launch writes below its own dump folder, and reports to no tracking service.
-_CONTAINED = {
-    "checkpoint.folder": "checkpoint",
-    "metrics.enable_wandb": False,
-    "metrics.enable_tensorboard": False,
-}
+
+def require_probes(records: Records, probes: Collection[str] | None = None) -> None:
+    """Raises Blocked if the trainer lacks what one of these needs; by default, any that was asked for."""
+    for built in (one for rank in records.ranks for one in rank.all(Built)):
+        for probe, why in built.lacking.items():
+            if probes is None or probe in probes:
+                raise Blocked(why)
 
 
 class CaseTrial:
@@ -58,7 +56,7 @@ class CaseTrial:
         self._priority, self._since = priority, since
         self._timeout = self._time_left = plan.case.timeout or engines.settings.timeout
 
-    def run_own(self, probes: Mapping[str, Any]) -> None:
+    def run_own(self, probes: Collection[str]) -> None:
         """The case's runs as written, up to the first that does not complete."""
         for run in range(len(self.plan.runs)):
             variant = Variant(f"run {run + 1}", run, probes=probes)
@@ -69,12 +67,17 @@ class CaseTrial:
                 return
 
     def launch(self, variant: Variant) -> Records:
-        variant = replace(variant, set={**variant.set, **_CONTAINED})
+        variant = replace(
+            variant, intents=replace(variant.intents, settings={**variant.intents.settings, **variant.set})
+        )
         folder, own = self._folder(variant), self.runs[variant.run]
         dump = self.plan.folder / "runs" / f"{variant.dump or folder.name}.dump"
 
         def compute(_: Path) -> bool:
             records = self._launch(variant, folder, dump, own=False)
+            for intent, why in records.resolved.unapplied.items() if records.resolved else ():
+                raise Blocked(f"the intent '{intent}' of the run '{variant.label}' was not applied: {why}")
+            require_probes(records)
             if flaw := find_flaw(records, variant.stop_after):
                 raise LaunchFailed(records, flaw.text)
             return variant.cached and newest_change(own) < self._since
@@ -89,25 +92,25 @@ class CaseTrial:
                 self.say(f"{variant.label}: from the cache")
         return read_records(variant.label, folder, variant.ranks or self.plan.case.ngpu)
 
-    def ask(self, task: str, payload: dict[str, Any]) -> dict[str, Any]:
-        self.doing = task
-        return self._engines.ask(self._stack, self.plan.env, self.plan.cwd, task, payload)
+    def compare_export(self, question: CompareExport) -> ExportFindings:
+        self.doing = "export"
+        return self._engines.ask(self._stack, self.plan.env, self.plan.cwd, question, ExportFindings)
 
     def defects(self, run: int) -> list[Defect]:
         target, records = self.plan.target, self.runs[run]
         names = ["torch", "torchtitan", *["torchtitan_npu"] * self._stack.uses_npu]
         versions = {name: target.packages[name].version for name in names if name in target.packages}
-        # A run that crashed while it was being built has only the config as written.
-        config = records.config or merge(read_toml(self.plan.config_path), self.plan.runs[run])
+        built = records.ranks[0].last(Built)
+        sources = list(map(Path, records.resolved.sources)) if records.resolved else self._stack.sources
         facts = {
-            **config,
-            **records.facts.get("layout", {}),
+            **records.config,
+            **(built.layout if built else {}),
             "backend": target.backend,
             "uses_npu": self._stack.uses_npu,
             "ranks": len(records.ranks),
         }
         return matching(
-            self._defects, versions, facts | {"torch": versions.get("torch", "").partition("+")[0]}
+            self._defects, versions, sources, facts | {"torch": versions.get("torch", "").partition("+")[0]}
         )
 
     def say(self, text: str) -> None:
@@ -126,8 +129,8 @@ class CaseTrial:
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
         chosen = engines.launcher(self._stack, variables, plan.cwd, plan.case.launcher if own else None)
         with chosen as (name, launcher), self._lease(name, ranks) as lease:
-            asked = self._spec(variant, folder, dump, name) | {"own": own}
-            spec.write_text(json.dumps(asked, default=str), "utf-8")
+            request = self._request(variant, folder, dump, name)
+            spec.write_text(spec_text(self._stack.on(plan.target.backend), request), "utf-8")
             job = Job(
                 plan.target, self._stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
             )
@@ -154,15 +157,21 @@ class CaseTrial:
             in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
             yield replace(lease, env={**lease.env, **in_order})
 
-    def _spec(self, variant: Variant, folder: Path, dump: Path, launcher: str) -> dict[str, Any]:
-        spec = spec_for("train", self.plan.target, self._stack) | {
-            "argv": [*self.plan.argv(variant.run), "--job.dump_folder", str(dump)],
-            "records": str(folder),
-            "probes": dict(variant.probes),
-            "reset": list(variant.reset),
-            "set": dict(variant.set),
-            "layout_argv": to_argv(parse_overrides(variant.layout)),
-            "cut_idle": launcher == "warm",
-            "coverage": list(map(str, self._stack.sources)) if self.settings.stack_coverage else [],
-        }
-        return spec | ({"stop_after": variant.stop_after} if variant.stop_after else {})
+    def _request(self, variant: Variant, folder: Path, dump: Path, launcher: str) -> Train:
+        argv = [*self.plan.argv(variant.run), "--job.dump_folder", str(dump)]
+        source = self.plan.source(argv, variant.intents)
+        if dump != self.plan.folder / "dump":  # a check's launch keeps out of the case's own folders too
+            source = replace(source, out="")
+        try:
+            return Train(
+                source,
+                records=str(folder),
+                probes=tuple(sorted(variant.probes)),
+                parity=variant.parity,
+                nudge=variant.nudge,
+                stop_after=variant.stop_after,
+                cut_idle=launcher == "warm",
+                coverage=tuple(map(str, self._stack.sources)) if self.settings.stack_coverage else (),
+            )
+        except ValueError as error:
+            raise UsageError(f"the run '{variant.label}': {error}") from None

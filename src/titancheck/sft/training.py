@@ -12,7 +12,7 @@ from titancheck.checks.trial import Check, Trial
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.files import read_toml, write_atomic
-from titancheck.plan.config import merge
+from titancheck.plan.config import written
 from titancheck.sft.models import stack_model
 from titancheck.sft.recipe import Recipe
 from titancheck.sft.weights import compare_weights, stored_dtype
@@ -39,10 +39,10 @@ _SET_BY = {
 
 def trainer_config(recipe: Recipe) -> dict[str, Any]:
     """The recipe's config under the user's overrides, by dotted key."""
-    for key in merge({}, recipe.overrides):
+    for key in written({}, recipe.overrides):
         if key in _SET_BY:
             raise UsageError(f"the train stage sets {key} itself. {_SET_BY[key]}")
-    config = merge(read_toml(recipe.config_path), recipe.overrides)
+    config = written(read_toml(recipe.config_path), recipe.overrides)
     seq_len = str(config.setdefault("training.seq_len", STOCK_SEQ_LEN))
     if not seq_len.isdecimal() or int(seq_len) < 1:
         raise UsageError(f"training.seq_len is '{seq_len}'. It must be a whole number, 1 or more.")

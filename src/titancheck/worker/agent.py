@@ -6,7 +6,6 @@ ranks are forked here, and what is taken from torch elastic is its store and its
 
 import atexit
 import contextlib
-import json
 import os
 import select
 import signal
@@ -16,9 +15,10 @@ import threading
 import time
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from . import tasks
+from . import protocol, tasks
+from .protocol import Fork
 
 HOST = "127.0.0.1"
 
@@ -47,8 +47,8 @@ def run(connection: socket.socket, reseed: bool) -> NoReturn:
     code = 1
     try:
         with connection.makefile() as reader:
-            job = json.loads(reader.readline())
-        log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+            job = protocol.loads(Fork, reader.readline())
+        log = os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         os.dup2(log, 1)
         os.dup2(log, 2)
         code = _supervise(job, connection, reseed)
@@ -60,14 +60,14 @@ def run(connection: socket.socket, reseed: bool) -> NoReturn:
         os._exit(0)
 
 
-def _supervise(job: dict[str, Any], connection: socket.socket, reseed: bool) -> int:
+def _supervise(job: Fork, connection: socket.socket, reseed: bool) -> int:
     import torch.distributed as dist
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Listening before the fork lets ranks connect at once, with no retry and its back-off.
-    listener = socket.create_server((HOST, job["port"]))
+    listener = socket.create_server((HOST, job.port))
     alive: dict[int, int] = {}
-    for rank in range(job["ranks"]):
+    for rank in range(job.ranks):
         if (pid := os.fork()) == 0:
             listener.close()
             connection.close()
@@ -82,7 +82,7 @@ def _supervise(job: dict[str, Any], connection: socket.socket, reseed: bool) -> 
     signal.signal(signal.SIGCHLD, lambda *_: None)
     try:
         store = dist.TCPStore(
-            HOST, job["port"], is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+            HOST, job.port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
         )
         while not (failed := _reap(alive, say=True)) and alive:
             if connection.fileno() in select.select([connection.fileno(), wake], [], [])[0]:
@@ -95,7 +95,7 @@ def _supervise(job: dict[str, Any], connection: socket.socket, reseed: bool) -> 
         return int(failed)
     finally:
         _signal(groups, signal.SIGTERM)
-        deadline = time.monotonic() + job["grace"]
+        deadline = time.monotonic() + job.grace
         while alive and time.monotonic() < deadline:
             time.sleep(0.01)
             _reap(alive, say=False)
@@ -125,22 +125,23 @@ def _signal(groups: list[int], number: int) -> None:
             os.killpg(group, number)
 
 
-def _become_rank(job: dict[str, Any], rank: int, reseed: bool) -> NoReturn:
+def _become_rank(job: Fork, rank: int, reseed: bool) -> NoReturn:
     import numpy
     import torch
 
     code = 1
     try:
         os.setpgid(0, 0)
-        os.chdir(job["cwd"])
-        os.environ.update(job["env"])
-        if job["task"] == "train":  # a question to the stack is no rank, and must not pass for one
-            os.environ.update(rank_variables(rank, job["ranks"], job["port"], Path(job["log"]).parent))
+        os.chdir(job.cwd)
+        os.environ.update(job.env)
+        # A question to the stack is no rank, and must not pass for one.
+        if isinstance(protocol.read_spec(Path(job.spec))[1], protocol.Train):
+            os.environ.update(rank_variables(rank, job.ranks, job.port, Path(job.log).parent))
             os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
         if reseed:  # one inherited state on all ranks would hide a forgotten seed
             torch.default_generator.seed()
             numpy.random.seed()
-        code = tasks.main(Path(job["spec"]))
+        code = tasks.main(Path(job.spec))
         # The orderly part of an interpreter's exit; unloading torch would take another half second.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()

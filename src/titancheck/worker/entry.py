@@ -8,15 +8,23 @@ from pathlib import Path
 
 PACKAGE = "titancheck_worker"
 
-if __name__ == "__main__":
+
+def main(spec: Path, trainer_argv: list[str]) -> int:
     here = Path(__file__).resolve().parent
-    # As under `python -m`, the working directory comes first; our own modules must shadow nothing.
-    sys.path[:] = [str(Path.cwd()), *(entry for entry in sys.path if Path(entry).resolve() != here)]
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]  # we must shadow nothing
     found = importlib.util.spec_from_file_location(PACKAGE, here / "__init__.py")
     assert found and found.loader
     sys.modules[PACKAGE] = importlib.util.module_from_spec(found)
     found.loader.exec_module(sys.modules[PACKAGE])
-    sys.exit(importlib.import_module(f"{PACKAGE}.tasks").main(Path(sys.argv[1]), sys.argv[2:]))
+    checkout, protocol = (importlib.import_module(f"{PACKAGE}.{name}") for name in ("checkout", "protocol"))
+    sys.path[:0] = checkout.import_path(Path.cwd())
+    if isinstance(protocol.read_spec(spec)[1], protocol.Serve):
+        return int(importlib.import_module(f"{PACKAGE}.forkserver").serve(spec))
+    return int(importlib.import_module(f"{PACKAGE}.tasks").main(spec, trainer_argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
 elif __name__ == "__mp_main__":
     # A process that a rank spawns imports torch anew; rarer collections save it half a second.
     gc.set_threshold(100_000)

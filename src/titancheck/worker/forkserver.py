@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import importlib
-import json
 import os
 import signal
 import socket
@@ -12,37 +11,36 @@ import threading
 import traceback
 import weakref
 from pathlib import Path
-from typing import Any
 
-from . import agent, linecov, tasks
+from . import agent, linecov, protocol
+from .prepare import load_stack
+from .protocol import FOR_EXPORT, Readiness, Serve, Subject
 from .warmup import warm_libraries
 
-FOR_EXPORT = b"e"  # a request's first byte
 # What a run would import late, in every rank again. A name that a version lacks is passed over.
-_LATE_IMPORTS = (
-    "torchtitan.train",
-    "torchtitan.hf_datasets.text_datasets",
-)
+_LATE_IMPORTS = ("torchtitan.hf_datasets.text_datasets",)
 
 
-def serve(spec: dict[str, Any]) -> int:
+def serve(spec: Path) -> int:
+    subject, request = protocol.read_spec(spec)
+    assert isinstance(request, Serve)
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(spec["socket"])
+    listener.bind(request.socket)
     listener.listen(128)
     readers = _watch_environment()
     try:
-        if spec["coverage"]:  # forked ranks inherit the lines that the import ran
-            linecov.start(spec["coverage"], None)
-        reseed = _preload(spec)
+        if request.coverage:  # forked ranks inherit the lines that the import ran
+            linecov.start(request.coverage, None)
+        reseed = _preload(subject)
         linecov.stop()
-        unsafe = _why_unsafe(readers, spec["entry"])
+        unsafe = _why_unsafe(readers, subject.entry)
     except Exception as error:
         traceback.print_exc()
         reseed, unsafe = False, f"importing the stack failed ({type(error).__name__})"
     os.environ.__class__ = os._Environ
-    draft = Path(spec["ready"] + ".tmp")
-    draft.write_text(json.dumps({"unsafe": unsafe, "read_at_import": sorted(readers)}))
-    draft.replace(spec["ready"])
+    draft = spec.with_suffix(".tmp")
+    draft.write_text(protocol.dumps(Readiness(unsafe, tuple(sorted(readers)))))
+    draft.replace(protocol.answer_path(spec))
     if unsafe:
         return 0
     _settle()
@@ -76,7 +74,7 @@ def _branch(inherited: list[socket.socket], reseed: bool) -> socket.socket:
             other.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may run a program and wait for it
         gc.disable()
-        importlib.import_module(".export", __package__).preload()
+        importlib.import_module(".exporting", __package__).preload()
         _settle()
         while descriptors := socket.recv_fds(theirs, 1, 1)[1]:
             _hand_to_agent(socket.socket(fileno=descriptors[0]), theirs, reseed)
@@ -93,15 +91,15 @@ def _settle() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
 
-def _preload(spec: dict[str, Any]) -> bool:
+def _preload(subject: Subject) -> bool:
     """Import it all. Says whether the random state is still unseeded, as in a new process."""
     gc.disable()
-    if spec["backend"] != "npu":
+    if subject.backend != "npu":
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     import torch
 
     seed = torch.initial_seed()
-    tasks.load_stack(spec)
+    load_stack(subject)
     for name in (*_LATE_IMPORTS, f"{__package__}.rank", f"{__package__}.probes.attaching"):
         try:
             importlib.import_module(name)

@@ -10,36 +10,42 @@ import time
 import traceback
 import warnings
 from pathlib import Path
-from typing import Any
 
+from . import linecov
 from .journal import Journal
 from .prepare import prepare
+from .protocol import Building, Error, Exit, Hello, Resolved, Subject, Train
+from .titan.config import resolving
 
 
-def train(spec: dict[str, Any]) -> int:
-    if "records" not in spec:  # repro.sh
-        _run_entry(spec, None)
+def train(subject: Subject, request: Train) -> int:
+    if not request.records:
+        _run_entry(subject, request, None)
         return 0
-    folder, rank = Path(spec["records"]), int(os.environ["RANK"])
+    folder, rank = Path(request.records), int(os.environ["RANK"])
     _send_output_to(folder / f"rank{rank}.log")
     stacks = os.open(folder / f"rank{rank}.stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, stacks, all_threads=True)
     faulthandler.register(signal.SIGTERM, stacks, all_threads=True, chain=True)
     journal = Journal(folder, rank)
-    journal.write("hello", pid=os.getpid(), host=socket.gethostname())
+    journal.write(Hello(os.getpid(), socket.gethostname()))
+    if request.coverage:
+        linecov.start(request.coverage, str(folder / f"coverage.rank{rank}"))
     code = 0
     try:
-        _run_entry(spec, journal)
+        _run_entry(subject, request, journal)
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if isinstance(stop.code, str):
             print(stop.code, file=sys.stderr)
     except BaseException as error:
-        journal.write("error", text=_describe(error))
+        journal.write(Error(_describe(error), time.time()))
         traceback.print_exc()
         code = 1
-    journal.write("exit", code=code, emulated=_emulated())
+    finally:
+        linecov.stop()
+    journal.write(Exit(code, _emulated()))
     return code
 
 
@@ -49,42 +55,48 @@ def _describe(error: BaseException) -> str:
     return "\ncaused by ".join(traceback.format_exception_only(one)[-1].strip()[:2000] for one in chain)
 
 
-def _run_entry(spec: dict[str, Any], journal: Journal | None) -> None:
-    sys.argv = [spec["entry"], *spec["argv"]]
-    measure = spec.get("coverage")
-    if measure:
-        from . import linecov
+def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> None:
+    sys.argv = [subject.entry, *request.source.argv]
+    prepare(subject.backend, subject.uses_npu)
+    resolutions: list[resolving.Resolution] = []
 
-        linecov.start(measure, str(Path(spec["records"]) / f"coverage.rank{os.environ['RANK']}"))
-    try:
-        prepare(spec["backend"], spec["uses_npu"])
-        from . import adapters
-
-        adapter = adapters.current()
-        adapter.configure(spec)
+    def report(resolved: Resolved) -> Resolved:
         if journal:
-            from .probes import blanks
-            from .probes.attaching import attach
+            journal.write(resolved)
+        for intent, why in resolved.unapplied.items():  # training on would test something else
+            sys.exit(f"titancheck: the intent '{intent}' was not applied: {why}")
+        return resolved
 
-            blanks.install()
-            adapter.on_trainer(lambda view: attach(view, spec, journal))
-        if spec.get("cut_idle"):
-            _cut_final_sleep(adapter)
-        warnings.filterwarnings("ignore", ".*found in sys.modules after import of package", RuntimeWarning)
-        # A spawned child (asynchronous checkpoints) imports __main__ again. On cpu that must not be the
-        # stack's entry, which cannot be imported without the emulation.
-        runpy.run_module(spec["entry"], run_name="__main__", alter_sys=spec["backend"] != "cpu")
-    finally:
-        if measure:
-            linecov.stop()
+    def parsed(resolution: resolving.Resolution) -> None:
+        resolutions.append(resolution)
+        report(resolution.record())
+
+    resolving.on_parse(request.source, subject.entry, parsed)
+    if journal:
+        from .probes import attaching, blanks
+        from .titan.trainer import View, on_trainer
+
+        def attach(view: View) -> None:
+            if resolutions:
+                attaching.attach(view, request, report(resolutions[-1].record(view.config)), journal)
+
+        blanks.install()
+        on_trainer(lambda: journal.write(Building()), attach)
+    if request.cut_idle:
+        _cut_final_sleep()
+    warnings.filterwarnings("ignore", ".*found in sys.modules after import of package", RuntimeWarning)
+    # A spawned child (asynchronous checkpoints) imports __main__ again. On cpu that must not be the
+    # stack's entry, which cannot be imported without the emulation.
+    runpy.run_module(subject.entry, run_name="__main__", alter_sys=subject.backend != "cpu")
 
 
-def _cut_final_sleep(adapter: Any) -> None:
+def _cut_final_sleep() -> None:
     """Rank 0 sleeps so that a store which it hosts outlives the others. Ours is hosted by the agent."""
     sleep = time.sleep
 
     def sleep_unless_final(seconds: float) -> None:
-        if not adapter.is_final_sleep(sys._getframe(1), seconds):
+        caller = sys._getframe(1).f_code
+        if not (seconds == 2 and caller.co_name == "train" and "torchtitan" in caller.co_filename):
             sleep(seconds)
 
     time.sleep = sleep_unless_final  # type: ignore[assignment]
@@ -98,6 +110,6 @@ def _send_output_to(log: Path) -> None:
     os.close(descriptor)
 
 
-def _emulated() -> list[str]:
+def _emulated() -> tuple[str, ...]:
     cpu, npu = (sys.modules.get(f"{__package__}.{name}") for name in ("cpu", "npu"))
-    return sorted({*getattr(cpu, "stand_ins", ()), *getattr(npu, "calls", ())})
+    return tuple(sorted({*getattr(cpu, "stand_ins", ()), *getattr(npu, "calls", ())}))

@@ -1,18 +1,12 @@
-"""`python survey.py MODULE...` prints where each would be imported from, and its version. It imports none."""
-
-import os
-import sys
-
-if __name__ == "__main__":
-    # As under `python -m`, the working directory comes first; our own modules must shadow nothing.
-    HERE = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != HERE]
+"""Where modules would be imported from, and their versions. It imports none of them."""
 
 import importlib.machinery
 import importlib.util
-import json
 import re
+import sys
 from pathlib import Path
+
+from .protocol import Survey, Surveyed
 
 UNKNOWN = "0+unknown"
 _ASSIGNED = re.compile(r"""^(?:__version__|version)\s*(?::\s*str\s*)?=\s*["'](\d[^"']*)["']""", re.MULTILINE)
@@ -73,14 +67,7 @@ def version_of(path: Path) -> str:
     return _installed(path) or _declared(path) or _copied(path) or UNKNOWN
 
 
-def survey(modules: list[str]) -> dict[str, object]:
-    paths = {module: locate(module) for module in modules}
-    return {
-        "python": ".".join(map(str, sys.version_info[:3])),
-        "packages": {name: [version_of(path), str(path)] for name, path in paths.items() if path},
-    }
-
-
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path.cwd()))
-    print("\n" + json.dumps(survey(sys.argv[1:])))
+def answer(question: Survey) -> Surveyed:
+    paths = {module: locate(module) for module in question.modules}
+    packages = {name: (version_of(path), str(path)) for name, path in paths.items() if path}
+    return Surveyed(".".join(map(str, sys.version_info[:3])), packages)

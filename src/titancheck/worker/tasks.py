@@ -1,38 +1,43 @@
-"""Reads a spec file and does what it asks."""
+"""Reads a spec file and does what it asks. Each task imports only what it needs."""
 
-import contextlib
-import importlib
-import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from .prepare import prepare
-
-
-def load_stack(spec: dict[str, Any]) -> Any:
-    """Import the stack with all its models, and return its adapter."""
-    prepare(spec["backend"], spec["uses_npu"])
-    from . import adapters
-
-    adapter = adapters.current()
-    for model in adapter.TINY_MODELS:
-        # A model that cannot be imported must fail only the runs that use it, which import it again.
-        with contextlib.suppress(Exception):
-            adapter.register_tiny(model)
-    return adapter
+from . import protocol
+from .prepare import load_stack
+from .protocol import CompareExport, Inspect, Question, ReadCases, Serve, Subject, Survey, Train
 
 
-def main(spec_path: Path, trainer_argv: list[str] | None = None) -> int:
-    spec = json.loads(spec_path.read_text("utf-8"))
-    if spec["task"] == "train":
+def main(spec: Path, trainer_argv: Sequence[str] = ()) -> int:
+    subject, request = protocol.read_spec(spec)
+    assert not isinstance(request, Serve)
+    if isinstance(request, Train):
         from . import rank
 
-        return rank.train({**spec, "argv": trainer_argv} if trainer_argv else spec)
-    if spec["task"] == "forkserver":
-        from . import forkserver
-
-        return forkserver.serve(spec)
-    load_stack(spec)
-    answer = importlib.import_module(f".{spec['task']}", __package__).answer(spec["payload"])
-    Path(spec["answer"]).write_text(json.dumps(answer), "utf-8")
+        source = replace(request.source, argv=(*request.source.argv, *trainer_argv))
+        return rank.train(subject, replace(request, source=source))
+    protocol.answer_path(spec).write_text(protocol.dumps(_answer(subject, request)), "utf-8")
     return 0
+
+
+def _answer(subject: Subject, question: Question) -> object:
+    match question:
+        case Survey():
+            from . import survey
+
+            return survey.answer(question)
+        case ReadCases():
+            from . import their_cases
+
+            return their_cases.answer(question)
+        case Inspect():
+            load_stack(subject)
+            from . import inspection
+
+            return inspection.answer(subject, question)
+        case CompareExport():
+            load_stack(subject)
+            from . import exporting
+
+            return exporting.answer(question)

@@ -57,9 +57,11 @@ def test_sketches_catch_one_percent_in_one_parameter_and_nothing_else(cases):
     assert any("sketches" in note for note in parity["notes"])
 
 
-def test_a_known_defect_that_has_gone_fails_its_case(cases):
-    assert cases["fixed"]["status"] == "failed"
-    assert "no longer shows" in cases["fixed"]["checks"]["parity"]["detail"]
+def test_a_branch_that_mends_a_known_defect_passes(cases):
+    assert cases["fixed"]["status"] == "passed"
+    assert "ddp-gradients-averaged-twice does not show" in " ".join(
+        cases["fixed"]["checks"]["parity"]["notes"]
+    )
 
 
 def test_verify_tests_the_copy_on_pythonpath_and_fails_on_a_known_defect(tmp_path):

@@ -89,8 +89,8 @@ def test_reports_are_written_and_hold_no_secret(gate, folder):
 def test_both_launchers_give_bit_identical_records(gate, folder):
     def numbers(name, rank):
         lines = (folder / "out" / name / f"runs/run-1/rank{rank}.jsonl").read_text().splitlines()
-        events = [event for event in map(json.loads, lines) if event["event"] in ("step", "state", "batch")]
-        return [event | {"time": 0, "seconds": 0} for event in events]
+        events = [event for event in map(json.loads, lines) if event["is"] in ("Step", "State", "Batch")]
+        return [event | {"seconds": 0} for event in events]
 
     assert (gate[1]["warm"]["launcher"], gate[1]["cold"]["launcher"]) == ("warm", "nice")
     assert gate[1]["warm"]["status"] == gate[1]["cold"]["status"] == "passed"

@@ -11,7 +11,8 @@ import tempfile
 import time
 import traceback
 
-from titancheck.worker.tasks import load_stack
+from titancheck.worker.prepare import load_stack
+from titancheck.worker.protocol import Subject
 
 
 def dry_run(entry, ranks, argv):
@@ -32,8 +33,7 @@ def dry_run(entry, ranks, argv):
 
 if __name__ == "__main__":
     entry, ends = sys.argv[1], {}
-    load_stack({"backend": "cpu", "uses_npu": "npu" in entry})
-    import torchtitan.train  # noqa: F401
+    load_stack(Subject("cpu", entry, "npu" in entry))
 
     for name, (ranks, argv) in json.load(sys.stdin).items():
         with tempfile.TemporaryFile("w+") as log:

@@ -12,14 +12,14 @@ import pytest
 
 from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.cli import main
-from titancheck.plan.assets import asset_overrides
+from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
-from titancheck.plan.config import SHIPPED, merge
-from titancheck.plan.interpreter import ask, find_stack
-from titancheck.plan.preflight import check_config
-from titancheck.plan.preflight.schema import SchemaSource
+from titancheck.plan.config import SHIPPED
+from titancheck.plan.interpreter import ask_stack, find_stack
+from titancheck.plan.preflight import Candidate, Inspector, check_configs
 from titancheck.plan.rules import stack_rules
 from titancheck.plan.settings import Settings
+from titancheck.worker.protocol import Draft, Inspections, Source
 
 HERE = Path(__file__).parent
 BROKEN = tomllib.loads((HERE / "broken_configs.toml").read_text("utf-8"))
@@ -41,16 +41,32 @@ def subject(npu):
     return target, find_stack(target, "torchtitan-npu" if npu else "torchtitan")
 
 
-def overrides_of(case, home):
+def overrides_of(case):
     text = f"{NPU_MODULE if case.get('npu') else ''} {case['args'].replace('P.', '--parallelism.')}"
-    overrides = parse_overrides(shlex.split(text))
-    return (*overrides, *asset_overrides(merge({}, overrides), home, home))
+    return parse_overrides(shlex.split(text))
+
+
+def inspector(npu, home):
+    target, stack = subject(npu)
+    return Inspector(
+        target, stack, partial(ask_stack, target, stack, {}, home, answer=Inspections), home, home, {}
+    )
+
+
+def candidate(case, home):
+    return Candidate(SHIPPED, overrides_of(case), case["ranks"], "case", stand_ins(home))
+
+
+@cache
+def ask_ahead(npu, home):
+    """One import of the stack answers for all configs, and the cache keeps the answers."""
+    cases = [case for case in (BROKEN | CONTROLS).values() if case.get("npu", False) == npu]
+    check_configs(inspector(npu, home), [candidate(case, home) for case in cases])
 
 
 def problems_of(case, home):
-    target, stack = subject(case.get("npu", False))
-    where = {"ask": partial(ask, target, stack), "cache_dir": home, "origin": "case", "cwd": home}
-    return check_config(target, stack, SHIPPED, overrides_of(case, home), case["ranks"], **where)
+    ask_ahead(npu := case.get("npu", False), home)
+    return check_configs(inspector(npu, home), [candidate(case, home)])
 
 
 @cache
@@ -59,7 +75,13 @@ def trainer_errors(npu, home):
     for name, case in (BROKEN | CONTROLS).items():
         if case.get("npu", False) == npu:
             fixed = ["--job.config_file", str(SHIPPED), "--job.dump_folder", str(home / name)]
-            runs[name] = [case["ranks"], [*fixed, *to_argv(overrides_of(case, home))]]
+            for section in ("training", "validation"):
+                fixed += [
+                    f"--{section}.dataset=c4_test",
+                    f"--{section}.dataset_path={stand_ins(home)}/corpus",
+                ]
+            fixed.append(f"--model.hf_assets_path={stand_ins(home)}/tokenizer")
+            runs[name] = [case["ranks"], [*fixed, *to_argv(overrides_of(case))]]
     command = [sys.executable, str(HERE / "dry_runs.py"), subject(npu)[1].entry]
     done = subprocess.run(command, input=json.dumps(runs), capture_output=True, text=True, cwd=home)
     assert done.returncode == 0, done.stderr
@@ -98,8 +120,8 @@ def test_names_come_from_the_stack(home):
 
 
 def test_defaults_are_the_stacks(home):
-    target, stack = subject(False)
-    found = SchemaSource(target, stack, partial(ask, target, stack), home, home, {}).load({}).defaults()
+    (inspection,) = inspector(False, home).inspect([Draft("", {}, Source(()))])
+    found = {key: about.default for key, about in inspection.schema.keys.items()}
     assert (found["training.seq_len"], found["training.dataloader.num_workers"]) == (2048, 0)
 
 

@@ -67,6 +67,11 @@ def _experts(values):
             **dict.fromkeys(("routing_map", "permuted_tokens", "probs")),
             **{"drop_and_pad": False, "restore_shape": [6, 4]},
         },
+        "npu_moe_re_routing": {
+            "tokens": values(6, 4),
+            "expert_token_num_per_rank": torch.tensor([[1, 0, 2], [2, 1, 0]]),
+            "per_token_scales": values(6).to(torch.promote_types(values(1).dtype, torch.float32)),
+        },
         "npu_grouped_matmul": rows,
         "npu_grouped_matmul:offsets": rows | {"group_list": torch.tensor([2, 2, 6]), "group_list_type": 0},
         "npu_grouped_matmul:inner_axis": groups

@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -58,15 +59,15 @@ def unrounded(operators, monkeypatch):
 def known_defect():
     """`with known_defect(id, shows):` around the assertion of correct behaviour.
 
-    While the defect is listed for this version, the block must fail, and in the listed way: with the
+    While the defect is listed for this code, the block must fail, and in the listed way: with the
     signature's error, or so that `shows(signature)` passes. Otherwise the block must pass.
     """
 
     @contextlib.contextmanager
     def expect(id_, shows=None):
         defect = load_defects(chosen.settings.known_defects).get(id_)
-        version = sys.modules["torchtitan_npu"].__version__
-        if defect is None or not defect.is_in(version):
+        stack = [sys.modules[name] for name in ("torchtitan_npu", "torchtitan")]
+        if defect is None or not defect.is_in(stack[0].__version__, [Path(*one.__path__) for one in stack]):
             yield
             return
         try:

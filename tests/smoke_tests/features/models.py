@@ -12,8 +12,6 @@ from torchtitan.models.moe import MoEArgs
 from torchtitan.protocols.model_converter import build_model_converters
 from torchtitan.protocols.train_spec import get_train_spec
 
-from titancheck.worker.flavours import TINY
-
 from .patches import Snapshot
 
 BATCH, LENGTH = 2, 32
@@ -41,15 +39,12 @@ def job(name, *overrides):
     return config
 
 
-def _tiny(name):
-    known = get_train_spec(name).model_args
-    return TINY[name]["tiny"](known["debugmodel"]) if name in TINY else known["tiny"]
-
-
 def build(family, **changes):
     """The same weights every time. They are larger than the stack's own, so that every path shows."""
     name, differences = FAMILIES[family]
-    args = copy.deepcopy(replace(_tiny(name), **{"max_seq_len": LENGTH, **differences, **changes}))
+    args = copy.deepcopy(
+        replace(get_train_spec(name).model_args["tiny"], **{"max_seq_len": LENGTH, **differences, **changes})
+    )
     args.moe_impl = "standard"  # the trainer sets this from the job
     torch.manual_seed(0)
     model = get_train_spec(name).model_cls(args)

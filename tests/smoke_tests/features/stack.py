@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from titancheck.plan.backend import find_target
-from titancheck.worker.npu import flavours
 from titancheck.worker.prepare import prepare
+from titancheck.worker.titan import models
 
 from . import chosen
 
@@ -16,7 +16,7 @@ if BACKEND == "cuda":
     pytest.skip("torchtitan-npu does not run on cuda: use --backend cpu or npu", allow_module_level=True)
 
 prepare(BACKEND, uses_npu=True)
-flavours.register()
+models.offer_tiny_flavours()
 
 DEVICE = BACKEND
 EMULATED = BACKEND == "cpu"

@@ -71,12 +71,12 @@ def npu_stack():
 
 @pytest.fixture
 def listed():
-    """listed(id) gives that known defect, if it is listed for the version under test."""
+    """listed(id) gives that known defect, if it is listed for the code under test."""
 
     def find(id_):
         defect = load_defects(load_settings().known_defects).get(id_)
         version = defect and sys.modules[defect.package.replace("-", "_")].__version__
-        return defect if defect and defect.is_in(version) else None
+        return defect if defect and defect.is_in(version, STACK.sources) else None
 
     return find
 

@@ -1,5 +1,5 @@
 import pytest
-from fake_records import built, records
+from fake_records import built, records, resolved
 
 from titancheck.checks import noise
 
@@ -7,8 +7,7 @@ GROUPED = ["grouped matmul"]
 
 
 def run(narrow, precision="float32", compiled=False):
-    config = {"training.mixed_precision_param": precision}
-    return records([built(narrow=narrow, config=config, compiled_blocks=compiled)])
+    return records([resolved(types=(precision,), compiled=compiled), built(narrow=narrow)])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from fake_records import built, records, step
+from fake_records import built, records, resolved, step
 
 from titancheck.checks.defects import Defect, load_defects
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.parity.compare import compare, measure_noise
 from titancheck.checks.parity.conclude import conclude
 from titancheck.checks.parity.explain import explain
+from titancheck.worker.protocol import Stored, Tensors
 
 TRUTH = {name: np.random.default_rng(seed).normal(size=32) for seed, name in enumerate("abc")}
 
@@ -20,12 +21,9 @@ def launch(tmp_path_factory):
             once = TRUTH["a"] * (key != "1")
             kept = [("gradient", *pair) for pair in gradients.items()]
             kept += [("update", "a", once), ("bias update", "bias", once * bias)]
-            index = [
-                {"kind": kind, "name": name, "key": key, "shape": [32], "size": 32} for kind, name, _ in kept
-            ]
+            index = tuple(Stored(kind, name, key, (32,), 32) for kind, name, _ in kept)
             np.save(folder / f"rank{rank}.step{number}.npy", np.concatenate([values for *_, values in kept]))
-            tensors = {"event": "tensors", "step": number, "index": index, "tokens": 512, "modules": {}}
-            events.append([built(), step(number, loss=loss), tensors])
+            events.append([resolved(), built(), step(number, loss=loss), Tensors(number, index, 512)])
         return records(*events, folder=folder)
 
     return write
@@ -121,6 +119,6 @@ def test_shape_inference_excuses_only_the_first_bias_update(launch, number, bias
 def test_a_defect_that_spreads_is_named_and_excuses_nothing(launch, wrong, named):
     reference, ours = launch(("", TRUTH)), launch(("", scaled(2, wrong)))
     found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
-    defect = Defect("leak", "It leaks", "torchtitan", "==0.2.2", {"spreads_from": "b"})
+    defect = Defect("leak", "It leaks", "torchtitan", {"spreads_from": "b"})
     verdict = conclude(found, ours, reference, [defect], None, must_show=True)
     assert (verdict.status, "may be the known defect leak" in verdict.detail) == ("failed", named)

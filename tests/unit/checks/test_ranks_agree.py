@@ -4,17 +4,18 @@ import pytest
 from fake_records import built, records
 
 from titancheck.checks import data, replicas
+from titancheck.worker.protocol import Batch, State
 
 
 def weights(*steps, **facts):
     return [
         built(**facts),
-        *({"event": "state", "step": at, "weights": held} for at, held in enumerate(steps)),
+        *(State(at, held) for at, held in enumerate(steps)),
     ]
 
 
 def reads(data_rank, *steps):
-    batches = ({"event": "batch", "step": at + 1, "samples": list(got)} for at, got in enumerate(steps))
+    batches = (Batch(at + 1, tuple(got)) for at, got in enumerate(steps))
     return [built(data_rank=data_rank), *batches]
 
 

@@ -2,25 +2,21 @@ import pytest
 from fake_records import built, records, step
 
 from titancheck.checks.resume import compare
+from titancheck.worker.protocol import Batch, End, Start, State
 
 
 def leg(first, last, **faults):
     """`faults` replace what the leg's first step, or its loaded state, would be."""
 
     def state(at, fault):
-        return {
-            "event": "state",
-            "step": at,
-            "weights": {"w": ["", at]},
-            "optimizer": {"m": ["", faults.get(fault, at)]},
-        }
+        return State(at, {"w": ("", at)}, {"m": ("", faults.get(fault, at))})
 
-    events = [built(), {"event": "start", "step": faults.get("start", first)}, state(first, "loaded")]
+    events = [built(), Start(faults.get("start", first)), state(first, "loaded")]
     for at in range(first + 1, last + 1):
         numbers = {key: faults[key] for key in ("lr", "local_loss") if key in faults}
-        batch = {"event": "batch", "step": at, "samples": [faults.get("batch", at)]}
+        batch = Batch(at, (faults.get("batch", at),))
         events += [batch, step(at, **numbers), state(at, "stepped")]
-    return records([*events, {"event": "end", "step": last}])
+    return records([*events, End(last)])
 
 
 def outcome(tolerance=None, **faults):

@@ -61,11 +61,19 @@ def test_default_stack(backend, extra, expected):
     )
 
 
+@pytest.mark.parametrize("below", ["", "tests/deep", "torchtitan/tools"])
+def test_the_checkout_that_we_stand_in_is_the_stack(tmp_path, monkeypatch, below):
+    write(tmp_path, {"torchtitan/train.py": "", "torchtitan/__init__.py": "", f"./{below}/notes.txt": ""})
+    monkeypatch.chdir(tmp_path / below)
+    target = target_with(torch="2.13.0", torchtitan="9.9", torchtitan_npu="0.2.2")
+    assert find_stack(target, None).entry == "torchtitan.train"
+    assert survey(sys.executable, ["torchtitan"])[1]["torchtitan"].path == tmp_path / "torchtitan"
+
+
 @pytest.mark.parametrize(
     ("versions", "name", "message"),
     [
-        ({"torchtitan": "0.5.0"}, None, r"0\.5\.0 .* not supported.*0\.2\.2, 0\.3\.0, 0\.4\.0"),
-        ({}, None, r"has no torchtitan \(supported: torchtitan 0\.2\.2"),
+        ({}, None, "has no torchtitan"),
         ({"torchtitan": "0.2.2"}, "torchtitan-npu", "has no torchtitan-npu"),
         ({"torchtitan": "0.2.2"}, "torch titan", "Did you mean 'torchtitan'"),
     ],

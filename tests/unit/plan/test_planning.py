@@ -30,32 +30,9 @@ def test_the_shipped_base_config_is_the_core_suites():
     assert SHIPPED.read_text() == (Path(__file__).parents[2] / "smoke_tests/base_test.toml").read_text()
 
 
-def test_the_last_value_of_a_key_wins_and_assets_are_generated(plan):
+def test_the_last_value_of_a_key_wins(plan):
     argv = plan(Case([["--training.steps 2", "--training.steps=3"]], "", "a")).argv(0)
-    values = dict(zip(argv[::2], argv[1::2], strict=True))
-    assert values["--training.steps"] == "3"
-    assert Path(values["--model.hf_assets_path"], "tokenizer.json").is_file()
-
-
-def test_the_users_own_assets_are_left_alone(plan):
-    argv = plan(Case([["--model.hf_assets_path mine", "--training.dataset c4"]], "", "a")).argv(0)
-    assert argv[2:] == ["--model.hf_assets_path", "mine", "--training.dataset", "c4"]
-
-
-@pytest.mark.parametrize(
-    ("in_base", "flags", "given"),
-    [
-        ("/jobs/real", "", ["checkpoint"]),
-        ("../real", "", ["checkpoint"]),
-        ("saved", "--module mine --config big", ["checkpoint"]),
-        ("saved", "", []),
-        ("/jobs/real", "--checkpoint.folder /jobs/asked-for", ["/jobs/asked-for"]),
-    ],
-)
-def test_a_case_keeps_out_of_a_real_job_s_checkpoints(plan, tmp_path, in_base, flags, given):
-    (tmp_path / "job.toml").write_text(f'[checkpoint]\nfolder = "{in_base}"\n')
-    (run,) = plan(Case([[flags]], "", "a"), config_path=tmp_path / "job.toml").runs
-    assert [one.values[0] for one in run if one.key == "checkpoint.folder"] == given
+    assert argv[2:] == ["--training.steps", "3"]
 
 
 def test_a_case_names_the_dump_folder_of_one_that_it_needs(plan, tmp_path):

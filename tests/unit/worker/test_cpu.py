@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
-from titancheck.worker.cpu import attention, experts, imports, memory, stand_ins
+from titancheck.worker.cpu import attention, experts, imports, memory, precision, stand_ins
 
 
 def tensors(*shapes):
@@ -65,6 +65,26 @@ def test_unequal_heads_are_refused_as_on_a_device():
 def test_integers_are_counted():
     counts = experts.histc(torch.tensor([3, 0, 3, 1]), bins=4, min=0, max=4)
     assert (counts.tolist(), counts.dtype) == ([1, 1, 0, 2], torch.int64)
+
+
+def test_a_16_bit_product_is_rounded_once():
+    left, right = (one.detach().bfloat16() for one in tensors((4, 512), (512, 3)))
+    assert torch.equal(precision._product(torch.mm, left, right), (left.float() @ right.float()).bfloat16())
+
+
+def test_only_an_npu_multiplies_different_types(monkeypatch):
+    mixed = torch.ones(2, 2), torch.ones(2, 2).bfloat16()
+    with pytest.raises(RuntimeError):
+        precision._product(torch.mm, *mixed)
+    monkeypatch.setattr(precision, "promotes", True)
+    assert precision._product(torch.mm, *mixed).dtype == torch.float32
+
+
+def test_autocast_to_float32_widens_a_router(monkeypatch):
+    monkeypatch.setattr(torch.autocast, "__init__", torch.autocast.__init__)
+    precision._allow_autocast_to_float32()
+    with torch.autocast(device_type="cpu", dtype=torch.float32):
+        assert F.linear(*[torch.ones(2, 2).bfloat16()] * 2).dtype == torch.float32
 
 
 def test_pinning_copies_once():

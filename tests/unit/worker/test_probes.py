@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from titancheck.worker.journal import Journal
 from titancheck.worker.probes import routing as ties
 from titancheck.worker.probes import shards
+from titancheck.worker.protocol import Fusion, ParityProbe
 
 SHAPE = (12, 10, 40)
 WHOLE = np.random.default_rng(0).normal(size=SHAPE).astype(np.float32)
@@ -43,7 +44,7 @@ def test_a_sketch_keeps_the_norm():
 
 def test_a_fused_shard_splits_into_its_parts():
     shard, values = share(1, [3, 4, 5, 6])
-    first, second = shards.unfused(shard, {"experts.w13": {"parts": ["experts.w1", "experts.w3"], "dim": 1}})
+    first, second = shards.unfused(shard, {"experts.w13": Fusion(("experts.w1", "experts.w3"), 1)})
     assert (second.name, second.shape, list(second.positions[1])) == ("moe.experts.w3", (12, 5, 40), [0, 1])
     assert np.array_equal(values[first.within], WHOLE[:, 3:5])
 
@@ -53,10 +54,15 @@ class Router(torch.nn.Module):
         return torch.topk(scores, k=1, dim=-1).indices.flatten().tolist()
 
 
-def route(scores, folder, follow=None):
+def probe(follow=""):
+    return ParityProbe(0, 1, 1e-5, False, False, False, False, follow=str(follow))
+
+
+def route(scores, folder, follow=""):
     model = torch.nn.Sequential(Router())
-    asked = {"tie_width": 1e-5, "follow": follow}
-    with ties.Ties([model], lambda module: isinstance(module, Router), asked, Journal(folder, 0)).step(1):
+    with ties.Ties(
+        [model], lambda module: isinstance(module, Router), probe(follow), Journal(folder, 0)
+    ).step(1):
         return model(torch.tensor(scores))
 
 
@@ -80,7 +86,7 @@ def test_a_call_at_the_limit_of_a_tie_finds_its_own_token(tmp_path):
 
 def test_torch_is_left_as_it_is_outside_a_router(tmp_path):
     model, stock = torch.nn.Sequential(Router()), torch.topk
-    settling = ties.Ties([model], lambda one: isinstance(one, Router), {"tie_width": 0}, Journal(tmp_path, 0))
+    settling = ties.Ties([model], lambda one: isinstance(one, Router), probe(), Journal(tmp_path, 0))
     with settling.step(1):
         assert torch.topk is stock
         with pytest.raises(TypeError):

@@ -6,14 +6,16 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from titancheck.checks.noise import FLOAT32, Precision
 from titancheck.checks.parity.tensors import BIAS_UPDATE, KINDS, tensors_at
 from titancheck.launch.records import Records
+from titancheck.worker.protocol import Step, Tensors
 
-SCALARS = {"loss": "loss", "grad_norm": "gradient norm"}
+SCALARS: dict[Literal["loss", "grad_norm"], str] = {"loss": "loss", "grad_norm": "gradient norm"}
 # A tensor that is zero but for rounding, such as a key bias's gradient, is measured against its peers.
 _NEGLIGIBLE = 1e-3
 _ANY_FINITE = 1e9
@@ -123,7 +125,7 @@ def measure_noise(twin: Records, reference: Records, precision: Precision) -> To
 
 
 def _differences(ours: Records, reference: Records) -> Iterator[Difference]:
-    for step in reference.ranks[0].by_step("tensors"):
+    for step in reference.ranks[0].by_step(Tensors):
         found, wanted = tensors_at(ours, step), tensors_at(reference, step)
         for kind in KINDS:
             norms = [_norm(tensor.copies[0]) for (of, _), tensor in wanted.items() if of == kind]
@@ -140,7 +142,9 @@ def _differences(ours: Records, reference: Records) -> Iterator[Difference]:
                     for copy in found[which].copies:
                         yield Difference(step, *which, *_distance(copy, wanted[which].copies[0], floor))
         for key, kind in SCALARS.items():
-            values = {value for rank in ours.ranks if (value := rank.by_step("step")[step][key]) is not None}
+            values = {
+                value for rank in ours.ranks if (value := getattr(rank.by_step(Step)[step], key)) is not None
+            }
             if not values or step not in reference.curve(key):
                 yield Difference(step, kind, "", math.inf, mismatch="not reported")
                 continue

@@ -41,8 +41,8 @@ def conclude(
         return Verdict("parity", status, detail, about.first_step, tuple(notes))
 
     if not found.first_step:
-        if scaling + local and must_show:
-            return verdict("failed", gone((scaling + local)[0]))
+        if must_show and (listed_by_version := [defect for defect in scaling + local if not defect.code]):
+            return verdict("failed", gone(listed_by_version[0]))
         notes += [f"the known defect {defect.id} does not show here" for defect in scaling + local]
         if shown:
             story = explain(whole, ours, reference)
@@ -75,7 +75,7 @@ def _suspects(defects: Sequence[Defect], found: Comparison) -> str:
 
 
 def _factor(scaling: list[Defect], ours: Records, tokens: int) -> float:
-    sizes = {**ours.facts["layout"], "tokens": tokens, "accumulation": ours.facts["accumulation"]}
+    sizes = {**ours.built.layout, "tokens": tokens, "accumulation": ours.built.accumulation}
     product = 1.0
     for defect in scaling:
         above, _, below = str(defect.signature["gradient_factor"]).partition("/")

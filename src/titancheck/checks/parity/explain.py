@@ -83,14 +83,13 @@ def _number(ratio: float) -> str:
 
 
 def _meaning(ratio: float, kind: str, ours: Records, tokens: int, tolerance: float) -> list[str]:
-    sizes = {name: ours.facts["layout"][key] for key, name in DEGREES.items()}
+    sizes = {name: ours.built.layout[key] for key, name in DEGREES.items()}
     sizes |= {
-        "the number of accumulation steps": ours.facts["accumulation"],
+        "the number of accumulation steps": ours.built.accumulation,
         "the step's token count": tokens,
     }
-    if ours.facts["layout"]["pp"] > 1:
-        size = ours.config["parallelism.pipeline_parallel_microbatch_size"]
-        sizes["the number of microbatches"] = ours.config["training.local_batch_size"] // size
+    if ours.built.layout["pp"] > 1:
+        sizes["the number of microbatches"] = ours.run.local_batch // ours.run.microbatch
     sizes |= {"the number of data-parallel ranks": ours.data_ranks, "the number of ranks": len(ours.ranks)}
     for name, size in sizes.items():
         for value, form, reading in (
@@ -106,7 +105,7 @@ def _meaning(ratio: float, kind: str, ours: Records, tokens: int, tolerance: flo
 
 def _origin(ours: Records, reference: Records, step: int, tolerance: float) -> list[str]:
     when = ""
-    if ours.facts["layout"]["pp"] > 1 and step == 1:
+    if ours.built.layout["pp"] > 1 and step == 1:
         step, when = 2, " at step 2"  # in the first, a pipeline also runs on junk, to learn shapes
     for kind, words, order in (("output", "output", 1), ("gradient", "output's gradient", -1)):
         found, wanted = mean_squares(ours, step, kind), mean_squares(reference, step, kind)

@@ -1,86 +1,109 @@
-"""Checks a base config and its overrides against the stack, and reports every problem at once."""
+"""Checks configs against the stack: first their spelling, then what the stack's own parser makes of them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from titancheck.cases.arguments import Override
+from titancheck.cases.arguments import Override, to_argv
 from titancheck.errors import did_you_mean
+from titancheck.files import read_text
+from titancheck.plan import code
+from titancheck.plan.config import written
 from titancheck.plan.document import Document
 from titancheck.plan.expression import MissingFactError, names_in
-from titancheck.plan.interpreter import ENTRIES, SUPPORTED_TORCHTITAN, UNKNOWN_VERSION
 from titancheck.plan.preflight import titan
-from titancheck.plan.preflight.keys import Resolved, lookup, resolve
-from titancheck.plan.preflight.schema import Ask, Schema, SchemaSource, UnloadableError
+from titancheck.plan.preflight.keys import Spelling, check_spelling
+from titancheck.plan.preflight.schema import Inspector
 from titancheck.plan.problem import Problem
 from titancheck.plan.rules import stack_rules
-from titancheck.plan.target import Stack, Target
+from titancheck.plan.target import Stack
+from titancheck.worker.protocol import Draft, Inspection, Intents, Schema, Source, Value
 
 
-def check_config(
-    target: Target,
-    stack: Stack,
-    config_path: Path,
-    overrides: Sequence[Override],
-    ranks: int,
-    *,
-    ask: Ask,
-    cache_dir: Path | None,
-    origin: str,
-    cwd: Path,
-    env: Mapping[str, str] | None = None,
-    first_run: bool = False,
-) -> list[Problem]:
-    """`origin` says where the overrides were written. Unless `first_run`, a checkpoint may be yet to come.
+@dataclass(frozen=True)
+class Candidate:
+    """A run's config, as it was written."""
 
-    `env` is what `ask` adds to the environment.
-    """
-    document = Document(config_path)
-    schema = _schema(SchemaSource(target, stack, ask, cache_dir, cwd, env or {}), document, overrides, origin)
-    if isinstance(schema, Problem):
-        return [schema]  # without that module, every key of its own would be reported too
-    vouched = _vouching(stack)
-    config = resolve(schema, document, overrides, origin, vouched)
-    assets = titan.missing_assets(config.values, schema, cwd, first_run=first_run)
+    config_path: Path
+    overrides: Sequence[Override]
+    ranks: int
+    origin: str  # where the overrides were written
+    stand_ins: Path
+    intents: Intents = Intents()
+    first_run: bool = False  # in a later one, a checkpoint may be yet to come
+
+
+def check_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> list[Problem]:
+    drafts = list(map(_draft, candidates))
+    if misspelt := [
+        problem
+        for candidate, draft in zip(candidates, drafts, strict=True)
+        if (schema := inspector.known_schema(draft))
+        for problem in _spelling(inspector.stack, candidate, schema).problems
+    ]:
+        return misspelt
+    inspections = inspector.inspect(drafts)
     return [
-        *config.problems,
-        *(
-            Problem("name", config.where(key), f"unknown {what} '{name}'. {did_you_mean(name, valid)}")
-            for key, what, name, valid in titan.named_things(config.values, schema)
-            if name not in valid and not vouched(name)
-        ),
-        *_broken_rules(target, stack, config, titan.facts(config.values, schema, ranks)),
-        *(Problem("asset", config.where(key), message) for key, message in assets),
+        problem
+        for pair in zip(candidates, inspections, strict=True)
+        for problem in _problems(inspector, *pair)
     ]
 
 
-def _schema(
-    source: SchemaSource, document: Document, overrides: Sequence[Override], origin: str
-) -> Schema | Problem:
-    flags = {override.key: override.values[0] for override in overrides if override.values}
-    named = {
-        key: flags.get(key) or lookup(document.table, key) for key in (*titan.MODULE_KEYS, titan.MODEL_KEY)
-    }
-    names = {key: name for key, name in named.items() if name and isinstance(name, str)}
-    modules = {key: names[key] for key in titan.MODULE_KEYS if key in names}
-    try:
-        schema = source.load(modules)
-        model = names.get(titan.MODEL_KEY, "")
-        return source.load(modules, model) if schema.models.get(model, True) is None else schema
-    except UnloadableError as error:
-        return Problem(
-            "name",
-            origin if error.key in flags else document.where(error.key),
-            f"{error.key} '{names[error.key]}' cannot be loaded: {error}. "
-            f"Correct the name, or make it importable by {source.target.python}.",
-        )
+def _draft(candidate: Candidate) -> Draft:
+    given = written(Document(candidate.config_path).table, candidate.overrides)
+    modules = {key: given[key] for key in titan.MODULE_KEYS if given.get(key) and isinstance(given[key], str)}
+    source = Source(tuple(to_argv(candidate.overrides)), str(candidate.stand_ins), intents=candidate.intents)
+    return Draft(read_text(candidate.config_path), modules, source)
+
+
+def _spelling(stack: Stack, candidate: Candidate, schema: Schema) -> Spelling:
+    found = check_spelling(
+        schema, Document(candidate.config_path), candidate.overrides, candidate.origin, _vouching(stack)
+    )
+    found.problems += _unknown(found, titan.models_named(found.values, found.overridden, schema))
+    return found
+
+
+def _unknown(spelling: Spelling, names: Iterator[titan.Named]) -> list[Problem]:
+    return [
+        Problem("name", spelling.where(key), f"unknown {what} '{name}'. {did_you_mean(name, valid)}")
+        for key, what, name, valid in names
+        if name not in valid and not spelling.vouch_for(name)
+    ]
+
+
+def _problems(inspector: Inspector, candidate: Candidate, inspection: Inspection) -> list[Problem]:
+    schema, resolved, refusal = inspection.schema, inspection.resolved, inspection.refusal
+    document, stack = Document(candidate.config_path), inspector.stack
+    spelling = _spelling(stack, candidate, schema) if schema else None
+    if spelling and (spelling.problems or (refusal and spelling.vouched)):
+        return spelling.problems  # what only a user's entry adds is left to its run
+    if refusal:
+        flagged = not refusal.key or any(one.key == refusal.key for one in candidate.overrides)
+        where = candidate.origin if flagged else document.where(refusal.key)
+        if not refusal.key:
+            return [Problem("rule", where, f"{stack.name} refuses this config: {refusal.text}")]
+        name = written(document.table, candidate.overrides).get(refusal.key)
+        fix = f"Correct the name, or make it importable by {inspector.target.python}."
+        return [Problem("name", where, f"{refusal.key} '{name}' cannot be loaded: {refusal.text}. {fix}")]
+    assert schema and resolved and spelling
+    config, model = resolved.settings, inspection.model
+    assets = titan.missing_assets(config, schema, model, inspector.cwd, first_run=candidate.first_run)
+    sources = list(map(Path, resolved.sources))
+    return [
+        *(Problem("rule", candidate.origin, why) for why in resolved.unapplied.values()),
+        *_unknown(spelling, titan.things_named(config, schema, model)),
+        *_broken_rules(sources, spelling, titan.facts(config, schema, model, candidate.ranks)),
+        *(Problem("asset", spelling.where(key), message) for key, message in assets),
+    ]
 
 
 def _vouching(stack: Stack) -> Callable[[str], bool]:
     """A user's entry may add keys and names as it runs. One that its source spells out is no misspelling."""
-    if stack.name in ENTRIES:
+    if not stack.is_users:
         return lambda _: False
     text = _source_text(stack.sources[0])
     return lambda name: bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
@@ -92,20 +115,17 @@ def _source_text(source: Path) -> str:
     return "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
 
 
-def _broken_rules(target: Target, stack: Stack, config: Resolved, facts: dict[str, Any]) -> Iterator[Problem]:
-    layers = ("torchtitan", "torchtitan_npu") if stack.uses_npu else ("torchtitan",)
-    found = {name: target.packages[name].version for name in layers}
-    versions = {name: SUPPORTED_TORCHTITAN[0] if it == UNKNOWN_VERSION else it for name, it in found.items()}
+def _broken_rules(sources: Sequence[Path], spelling: Spelling, facts: dict[str, Value]) -> Iterator[Problem]:
     for rule in stack_rules():
         try:
-            message = rule.breach(facts) if rule.binds(versions, target.backend) else None
+            message = rule.breach(facts)
         except MissingFactError:
-            continue  # this model has no such size, or the value was wrong and has been reported
-        if message:
+            continue  # this trainer has no such setting, or this model no such size
+        if message and code.holds(rule.code, sources, facts.get(titan.MODEL_KEY, "*")):
             names = (*names_in(rule.require), *names_in(rule.when or "true"))
             keys = (
                 titan.DEGREES if "smallest_degree" in names else [titan.KEY_BEHIND.get(n, n) for n in names]
             )
             # A key that was left at 1 is not what broke the rule.
-            chosen = [key for key in keys if key not in titan.DEGREES or abs(config.values.get(key, 1)) != 1]
-            yield Problem("rule", config.where(*(chosen or keys)), message)
+            chosen = [key for key in keys if key not in titan.DEGREES or abs(facts.get(key, 1)) != 1]
+            yield Problem("rule", spelling.where(*(chosen or keys)), message)

@@ -25,7 +25,6 @@ NEEDS = (
     ("torchtitan", "tokenizers", "<1"),
     ("torchtitan_npu", "scipy", ""),
 )
-NEWER_TORCH: dict[tuple[int, ...], str] = {(0, 3): ">=2.14", (0, 4): ">=2.15"}  # by torchtitan's release
 OLDEST_CANN = (8, 5)  # torch-npu's README pairs none older with a torch that torchtitan accepts
 
 
@@ -44,19 +43,13 @@ def _stack_versions(target: Target, stacks: list[Stack]) -> Iterator[str]:
     if any(stack.uses_npu for stack in stacks):
         used.add("torchtitan_npu")
     versions = {name: package.version for name, package in target.packages.items()}
-    newer = NEWER_TORCH.get(release(versions.get("torchtitan", "")), "")
-    for user, needed, wanted in (*NEEDS, *[("torchtitan", "torch", newer)] * bool(newer)):
+    for user, needed, wanted in NEEDS:
         if user in used and not (needed in versions and _within(versions[needed], wanted)):
             found = f"has {versions[needed]}" if needed in versions else "has none"
             yield (
                 f"{user.replace('_', '-')} needs {needed}{wanted}, and {target.python} {found}. "
                 f"Run: {target.python} -m pip install '{needed}{wanted}'"
             )
-    if "torchtitan_npu" in used:
-        npu, titan = versions["torchtitan_npu"], versions["torchtitan"]
-        base = ".".join(re.findall(r"\d+", npu)[:3])
-        if npu != UNKNOWN_VERSION and not _within(titan, f"=={base}"):
-            yield f"torchtitan-npu {npu} patches torchtitan {base}, not {titan}. Install versions that match."
 
 
 def _within(version: str, wanted: str) -> bool:

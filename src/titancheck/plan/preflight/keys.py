@@ -1,4 +1,4 @@
-"""Lays the overrides over the file over the defaults, noting unknown keys and wrong types on the way."""
+"""Holds the keys and values of a file and its overrides to the stack's schema."""
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,20 +8,25 @@ from typing import Any
 from titancheck.cases.arguments import Override
 from titancheck.errors import did_you_mean
 from titancheck.plan.document import Document
-from titancheck.plan.preflight import titan, values
-from titancheck.plan.preflight.schema import Schema
+from titancheck.plan.preflight import titan
 from titancheck.plan.problem import Problem
+from titancheck.worker import values
+from titancheck.worker.protocol import Schema, Type
 
 
 @dataclass
-class Resolved:
-    """The config as the trainer will see it, less the keys whose value is wrong."""
-
+class Spelling:
     document: Document
     origin: str  # where the overrides were written
-    values: dict[str, Any]
+    in_entry: Callable[[str], bool]  # whether a user's entry module may add this name when it runs
+    values: dict[str, Any] = field(default_factory=dict)  # those that were written, and are of their type
     overridden: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
+    vouched: bool = False  # the config needs something that only that entry adds
+
+    def vouch_for(self, name: str) -> bool:
+        self.vouched |= self.in_entry(name)
+        return self.in_entry(name)
 
     def where(self, *keys: str) -> str:
         """The place to change one of these keys: an override before the file, the file before a default."""
@@ -37,33 +42,33 @@ def lookup(table: Any, key: str) -> Any:
     return table
 
 
-def resolve(
+def check_spelling(
     schema: Schema,
     document: Document,
     overrides: Sequence[Override],
     origin: str,
-    vouched: Callable[[str], bool],
-) -> Resolved:
-    """`vouched` tells the names that a user's entry module may add when it runs."""
-    config = Resolved(document, origin, schema.defaults())
+    in_entry: Callable[[str], bool],
+) -> Spelling:
+    config = Spelling(document, origin, in_entry)
     flags = {_key_of(schema, override): override for override in overrides}  # the last one counts
     config.overridden = set(flags)
     for key, value in _leaves(schema, document.table, ""):
         if key not in schema.keys:
-            if not vouched(key.rpartition(".")[2]):
+            if not config.vouch_for(key.rpartition(".")[2]):
                 config.problems.append(Problem("key", document.where(key), _unknown(schema, key, value)))
         elif key not in flags:
-            type_ = schema.keys[key]["type"]
+            type_ = schema.keys[key].type
             if values.fits(type_, value) or titan.also_accepts(key, value):
                 config.values[key] = value
             else:
-                del config.values[key]
                 message = f"'{key}' is {_as_toml(value)}. {_wanted(type_, value, flag=False)}"
                 config.problems.append(Problem("type", document.where(key), message))
     for key, override in flags.items():
         if key in schema.keys:
-            _apply(config, schema.keys[key]["type"], key, override)
-        elif not _inside_free_form(schema, key) and not vouched(key.rpartition(".")[2].removeprefix("no_")):
+            _apply(config, schema.keys[key].type, key, override)
+        elif not _inside_free_form(schema, key) and not config.vouch_for(
+            key.rpartition(".")[2].removeprefix("no_")
+        ):
             config.problems.append(Problem("key", origin, _unknown(schema, key)))
     return config
 
@@ -72,11 +77,13 @@ def _key_of(schema: Schema, override: Override) -> str:
     """--checkpoint.no_enable sets checkpoint.enable."""
     section, dot, name = override.key.rpartition(".")
     positive = section + dot + name.removeprefix("no_")
-    negates = override.key not in schema.keys and schema.keys.get(positive, {}).get("type") == ["bool"]
+    negates = (
+        override.key not in schema.keys and positive in schema.keys and schema.keys[positive].type == ["bool"]
+    )
     return positive if negates else override.key
 
 
-def _apply(config: Resolved, type_: values.Type, key: str, override: Override) -> None:
+def _apply(config: Spelling, type_: Type, key: str, override: Override) -> None:
     if type_ != ["bool"]:
         try:
             config.values[key] = values.read_flag(type_, override.values)
@@ -91,7 +98,6 @@ def _apply(config: Resolved, type_: values.Type, key: str, override: Override) -
     else:
         config.values[key] = key == override.key
         return
-    del config.values[key]
     config.problems.append(Problem("type", config.origin, message))
 
 
@@ -110,7 +116,7 @@ def _leaves(schema: Schema, table: dict[str, Any], prefix: str) -> Iterator[tupl
 
 
 def _inside_free_form(schema: Schema, key: str) -> bool:
-    return any(key.startswith(f"{name}.") and "any" in str(it["type"]) for name, it in schema.keys.items())
+    return any(key.startswith(f"{name}.") and "any" in str(it.type) for name, it in schema.keys.items())
 
 
 def _unknown(schema: Schema, key: str, value: Any = None) -> str:
@@ -135,7 +141,7 @@ def _unknown(schema: Schema, key: str, value: Any = None) -> str:
     return f"unknown key '{key}'. {advice}"
 
 
-def _wanted(type_: values.Type, given: Any, *, flag: bool) -> str:
+def _wanted(type_: Type, given: Any, *, flag: bool) -> str:
     nearest = difflib.get_close_matches(str(given), values.choices(type_), n=1)
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return f"It must be {values.describe(type_, flag=flag)}.{guess}"

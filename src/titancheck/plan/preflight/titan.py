@@ -1,14 +1,12 @@
-"""All that preflight knows of torchtitan 0.2 beyond its schema: which keys name things, and what they imply.
+"""What preflight knows of torchtitan beyond its schema: which keys name things, and what they imply."""
 
-Its counterparts are worker/schema.py and data/rules.toml. Another version of torchtitan changes these three.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from titancheck.plan.preflight.schema import Schema
+from titancheck.worker.protocol import ModelFacts, Schema
 
+Named = tuple[str, str, str, list[str]]  # a key, what it names, the name, and the valid ones
 MODULE_KEYS = ("job.custom_config_module", "experimental.custom_import", "module", "config")
 MODEL_KEY = "model.name"
 # Short names for rules. One is defined only when it is at least 1, so that no rule divides by zero.
@@ -48,7 +46,7 @@ def also_accepts(key: str, value: Any) -> bool:
 
 def hint_for_unknown(key: str) -> str | None:
     if key in ("module", "config"):
-        return "It names a recipe, which torchtitan has from 0.3 on: pass such an interpreter with --python."
+        return "It names a recipe, and this torchtitan reads TOML files: test a later one."
     if key in _NPU_KEYS:
         return (
             'It is torchtitan-npu\'s: set job.custom_config_module = "torchtitan_npu.config.custom_config".'
@@ -56,20 +54,27 @@ def hint_for_unknown(key: str) -> str | None:
     return None
 
 
-def named_things(config: Mapping[str, Any], schema: Schema) -> Iterator[tuple[str, str, str, list[str]]]:
-    """For each name that the trainer will look up: its key, what it is, the name, and the valid ones."""
-    name = config.get(MODEL_KEY)
-    model = schema.models.get(name or "") or {}
-    if name is not None:
-        yield MODEL_KEY, "model", name, list(schema.models)
-    if model and "model.flavor" in config:
-        yield "model.flavor", f"{name} flavour", config["model.flavor"], list(model["flavors"])
-    for converter in config.get("model.converters", ()):
-        served = schema.converters.get(converter, ["*"])
-        if model and served != ["*"]:
-            yield "model.converters", f"{name} converter", converter, _converters_for(schema, str(name))
+def models_named(written: Mapping[str, Any], flagged: Collection[str], schema: Schema) -> Iterator[Named]:
+    """The model, its flavour and its converters. The parser would stop at the first that is unknown."""
+    # A recipe brings its model, which only a flag replaces.
+    given = {key: value for key, value in written.items() if key in flagged or not schema.has_recipe}
+    name = str(given.get(MODEL_KEY, schema.keys[MODEL_KEY].default))
+    if MODEL_KEY in given:
+        yield MODEL_KEY, "model", name, list(schema.flavours)
+    if (flavours := schema.flavours.get(name)) and given.keys() & {"model.flavor", MODEL_KEY}:
+        flavour = str(given.get("model.flavor", schema.keys["model.flavor"].default))
+        yield "model.flavor", f"{name} flavour", flavour, list(flavours)
+    for converter in given.get("model.converters", ()):
+        if flavours and schema.converters.get(converter, ("*",)) != ("*",):
+            yield "model.converters", f"{name} converter", converter, _converters_for(schema, name)
         else:
             yield "model.converters", "converter", converter, list(schema.converters)
+
+
+def things_named(config: Mapping[str, Any], schema: Schema, model: ModelFacts) -> Iterator[Named]:
+    """What the trainer looks up only once it has started."""
+    if model.flavours and "config" not in config:
+        yield "model.flavor", f"{config[MODEL_KEY]} flavour", config["model.flavor"], list(model.flavours)
     for section in _text_sections(config, model):
         yield f"{section}.dataset", "dataset", config[f"{section}.dataset"].lower(), list(schema.datasets)
     if _pipelined(config, model) and (schedule := _schedule(config, schema)) is not None:
@@ -77,12 +82,11 @@ def named_things(config: Mapping[str, Any], schema: Schema) -> Iterator[tuple[st
 
 
 def missing_assets(
-    config: Mapping[str, Any], schema: Schema, cwd: Path, *, first_run: bool
+    config: Mapping[str, Any], schema: Schema, model: ModelFacts, cwd: Path, *, first_run: bool
 ) -> Iterator[tuple[str, str]]:
     """Each key that names a file which is not there, with the message."""
-    model = schema.models.get(config.get(MODEL_KEY, "")) or {}
     key = "model.tokenizer_path" if config.get("model.tokenizer_path") else "model.hf_assets_path"
-    if model.get("reads_tokenizer") and key in config:
+    if model.reads_tokenizer and key in config:
         folder = cwd / config[key]
         if not any(_exists(folder / name) for name in _TOKENIZER_FILES):
             state = "holds no tokenizer.json" if _exists(folder) else "does not exist"
@@ -107,27 +111,27 @@ def missing_assets(
             yield key, f"{key}: {cwd / config[key]} does not exist. Name a checkpoint's folder."
 
 
-def facts(config: Mapping[str, Any], schema: Schema, ranks: int) -> dict[str, Any]:
+def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: int) -> dict[str, Any]:
     """What rules may read. A fact that cannot be known is left out, and so are the rules that need it."""
     found = dict(config)
     found |= {short: int(config[key]) for short, key in SHORT_NAMES.items() if config.get(key, 0) >= 1}
     shards_rest = config.get(SHORT_NAMES["dp_shard"]) == -1
     degrees = [key for key in DEGREES if not (shards_rest and key == SHORT_NAMES["dp_shard"])]
     found["smallest_degree"] = min(config.get(key, 1) for key in degrees)
-    if config.get("comm.mode") == "default":  # the other modes make up their own number of ranks
+    if not any(
+        word in str(config.get("comm.mode")) for word in ("fake", "local")
+    ):  # they make up their ranks
         found["ranks"] = ranks
         others = 1
         for short in ("dp_replicate", "cp", "tp", "pp"):
             others *= found.get(short, 0)
         if shards_rest and others and ranks % others == 0:
             found["dp_shard"] = ranks // others
-    model = schema.models.get(config.get(MODEL_KEY, "")) or {}
-    if model:
-        found["stock_model"] = config[MODEL_KEY] in STOCK_MODELS
-        found["pipelined"] = _pipelined(config, model)
-        found |= {f"spec.{name}": model[name] for name in ("pipeline", "validator")}
-        sizes = model["flavors"].get(config.get("model.flavor"), {})
-        found |= {f"flavor.{name}": size for name, size in sizes.items()}
+    found["stock_model"] = config.get(MODEL_KEY) in STOCK_MODELS
+    found["pipelined"] = _pipelined(config, model)
+    parts = {"pipeline": model.pipeline, "validator": model.validator}
+    found |= {f"spec.{name}": function for name, function in parts.items() if function is not None}
+    found |= {f"flavor.{name}": size for name, size in model.sizes.items()}
     if found.get("pipelined"):
         found |= _pipeline_facts(found, schema)
     return found
@@ -152,8 +156,8 @@ def _pipeline_facts(known: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     return found
 
 
-def _pipelined(config: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
-    return config.get(SHORT_NAMES["pp"], 1) > 1 and model.get("pipeline") == "pipeline_llm"
+def _pipelined(config: Mapping[str, Any], model: ModelFacts) -> bool:
+    return config.get(SHORT_NAMES["pp"], 1) > 1 and model.pipeline == "pipeline_llm"
 
 
 def _schedule(config: Mapping[str, Any], schema: Schema) -> str | None:
@@ -165,9 +169,9 @@ def _converters_for(schema: Schema, model: str) -> list[str]:
     return [name for name, served in schema.converters.items() if {"*", model}.intersection(served)]
 
 
-def _text_sections(config: Mapping[str, Any], model: Mapping[str, Any]) -> list[str]:
-    trains = model.get("reads_text") and config.get("training.dataset_type", "pretrain") == "pretrain"
-    validates = config.get("validation.enable") and model.get("validator") == "build_validator"
+def _text_sections(config: Mapping[str, Any], model: ModelFacts) -> list[str]:
+    trains = model.reads_text and config.get("training.dataset_type", "pretrain") == "pretrain"
+    validates = config.get("validation.enable") and model.validator == "build_validator"
     used = {"training": trains, "validation": validates}
     return [section for section in used if used[section] and f"{section}.dataset" in config]
 

@@ -4,8 +4,9 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from ..titan.tiny import VOCABULARY
+
 NAME = "tiny"
-VOCABULARY = 512
 
 # CANN's sparse-attention kernels are built for the published models' sizes, which torch-npu itself does
 # not check. They make a CPU step many times slower, so only a real torch_npu gets them.
@@ -28,16 +29,18 @@ V4_KERNEL_SIZES = {
 }
 
 
-def register() -> None:
-    """Call once the stack is imported. Does nothing if that is not torchtitan-npu."""
-    if "torchtitan_npu" not in sys.modules:
-        return
+def register() -> list[tuple[str, str]]:
+    """For a torchtitan-npu whose flavours are flat arguments. Returns each model and flavour that it adds."""
     from torchtitan_npu.models import deepseek_v4, deepseek_v32
 
-    emulated = getattr(sys.modules["torch_npu"], "EMULATED", False)
-    deepseek_v32.deepseekv32_args.setdefault(NAME, _v32(**({} if emulated else V32_KERNEL_SIZES)))
-    deepseek_v4.deepseekv4_args.setdefault(NAME, _v4(**({} if emulated else V4_KERNEL_SIZES)))
+    deepseek_v32.deepseekv32_args.setdefault(NAME, _v32(**kernel_sizes(V32_KERNEL_SIZES)))
+    deepseek_v4.deepseekv4_args.setdefault(NAME, _v4(**kernel_sizes(V4_KERNEL_SIZES)))
     _register_upstream_experts()
+    return [("deepseek_v32", NAME), ("deepseek_v4", NAME), ("llama4", NAME), ("qwen3", f"{NAME}_moe")]
+
+
+def kernel_sizes(sizes: dict[str, int]) -> dict[str, int]:
+    return {} if getattr(sys.modules["torch_npu"], "EMULATED", False) else sizes
 
 
 def _register_upstream_experts() -> None:

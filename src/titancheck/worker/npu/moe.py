@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .rules import FLOAT, NotEmulated, dims, floats, operator, require, same_type, unused, wide
+from .rules import FLOAT, HALF, NotEmulated, dims, floats, operator, require, same_type, unused, wide
 
 MAX_TOP_K = 512
 MAX_INDEX = 2**24 - 1
 MAX_INNER_AXIS = 65536
 MAX_GROUPS = 1024
+MAX_REROUTED_WIDTH = 16384
 
 
 @operator
@@ -106,6 +107,32 @@ def _top_k(rows: Tensor, restore_shape: Sequence[int]) -> int:
     top_k = len(rows) // restore_shape[0]
     require(top_k <= MAX_TOP_K, f"top-k must be at most {MAX_TOP_K}, not {top_k}")
     return top_k
+
+
+@operator
+def npu_moe_re_routing(
+    tokens: Tensor,
+    expert_token_num_per_rank: Tensor,
+    *,
+    per_token_scales: Tensor | None = None,
+    expert_token_num_type: int = 1,
+    idx_type: int = 0,
+    tokens_dtype: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Tokens that arrived rank by rank, sorted by expert."""
+    unused(tokens_dtype=tokens_dtype)
+    counts, scales = expert_token_num_per_rank, per_token_scales
+    floats(HALF, tokens=tokens)
+    floats((torch.float32,), per_token_scales=scales)
+    dims(2, tokens=tokens, expert_token_num_per_rank=counts)
+    require((expert_token_num_type, idx_type) == (1, 0), "expert_token_num_type must be 1, and idx_type 0")
+    require(tokens.shape[1] < MAX_REROUTED_WIDTH, f"a token's size must be under {MAX_REROUTED_WIDTH}")
+    require(counts.dtype in (torch.int32, torch.int64), f"counts must be int32 or int64, not {counts.dtype}")
+    require(int(counts.sum()) == len(tokens), f"the counts add up to {int(counts.sum())}, not {len(tokens)}")
+    experts = torch.arange(counts.shape[1]).repeat(len(counts)).repeat_interleave(counts.flatten())
+    order = experts.argsort(stable=True)
+    moved = torch.full((len(tokens),), torch.nan, dtype=torch.float32) if scales is None else scales[order]
+    return tokens[order], moved, order.int(), counts.sum(0, dtype=counts.dtype)
 
 
 @operator

@@ -13,13 +13,14 @@ import torch.utils._device
 from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.experimental import register_sharding
 
-from ..cpu import stand_ins
+from ..cpu import precision, stand_ins
 from ..cpu.imports import around_import
 
 FACTORIES = ("full", "empty_like", "zeros_like")
 
 
 def adapt_torch() -> None:
+    precision.promotes = True
     _place_tensors_on_the_host()
     _drop_npu_from_backends()
     _register_matmul_shardings()

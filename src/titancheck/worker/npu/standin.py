@@ -41,6 +41,8 @@ def register() -> None:
         get_device_name=lambda device=None: DEVICE_NAME,
         empty_cache=lambda: None,
         set_per_process_memory_fraction=lambda fraction, device=None: None,
+        # Switches for HF32, which rounds inside float32 kernels. The CPU keeps all digits.
+        **{name: SimpleNamespace(allow_hf32=False) for name in ("matmul", "conv", "aclnn")},
     )
     # torchtitan-npu passes options only to be given a process group of its own.
     hccl = SimpleNamespace(Options=torch.distributed.ProcessGroupGloo._Options)

@@ -1,22 +1,39 @@
-"""Puts on a trainer the probes that the spec asks for."""
+"""Puts on a trainer the probes that a launch asks for."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-from ..adapters.view import View
 from ..journal import Journal
+from ..protocol import Resolved, Train
+from ..titan import facts
+from ..titan.find import NotFound
+from ..titan.trainer import View
 from . import batches, inputs, parity, progress, state
 
 
-def attach(view: View, spec: dict[str, Any], journal: Journal) -> None:
-    wanted = spec.get("probes", {})
-    progress.attach(view, spec, journal)  # first, so that its step time leaves the others out
-    if "batches" in wanted:
-        batches.attach(view, journal)
-    if "state" in wanted or "optimizer" in wanted:
-        state.attach(view, journal, with_optimizer="optimizer" in wanted)
-    if "final_weights" in wanted:
-        state.keep_final_weights(view, journal)
-    if "nudge" in wanted:
-        inputs.nudge_first_weights(view, wanted["nudge"])
-    if "parity" in wanted:
-        parity.attach(view, wanted["parity"], journal)
+def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> None:
+    built, length, names = facts.built(view, resolved), resolved.config.seq_len, request.probes
+    progress.attach(view, length, journal)  # first, so that its step time leaves the others out
+    probes: dict[str, Callable[[], None]] = {}
+    if stop := request.stop_after:
+        probes["stop_after"] = lambda: progress.stop_after(view, stop)
+    if "batches" in names:
+        probes["batches"] = lambda: batches.attach(view, length, journal)
+    if "state" in names or "optimizer" in names:
+        probes["optimizer" if "optimizer" in names else "state"] = lambda: state.attach(
+            view, journal, with_optimizer="optimizer" in names
+        )
+    if "final_weights" in names:
+        model = resolved.settings.get("model.name", "") if built.exportable else None
+        probes["final_weights"] = lambda: state.keep_final_weights(view, model, journal)
+    if request.nudge:
+        probes["nudge"] = lambda: inputs.nudge_first_weights(view, request.nudge)
+    if asked := request.parity:
+        probes["parity"] = lambda: parity.attach(view, asked, built, resolved.config, journal)
+    lacking = {}
+    for name, put_on in probes.items():
+        try:
+            put_on()
+        except NotFound as error:  # only the checks that need this probe are blocked
+            lacking[name] = str(error)
+    journal.write(replace(built, lacking=lacking))

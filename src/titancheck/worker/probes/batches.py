@@ -6,24 +6,24 @@ from typing import Any
 
 import torch
 
-from ..adapters.view import View
 from ..journal import Journal
+from ..protocol import Batch
+from ..titan.batches import rows_of
+from ..titan.trainer import View
 from .wrapping import around
 
 
-def attach(view: View, journal: Journal) -> None:
+def attach(view: View, length: int, journal: Journal) -> None:
     @around(*view.batches)
     def _batches(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
         for batch in generate(*args, **kwargs):
-            inputs, labels = view.rows(batch)
+            inputs, labels = rows_of(batch, length)
             columns = [
                 value
                 for value in (*inputs.values(), labels)
                 if torch.is_tensor(value) and value.shape[:1] == labels.shape[:1]
             ]
-            journal.write(
-                "batch", step=view.step, samples=[_digest(columns, row) for row in range(len(labels))]
-            )
+            journal.write(Batch(view.step, tuple(_digest(columns, row) for row in range(len(labels)))))
             yield batch
 
 

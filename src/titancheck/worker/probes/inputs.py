@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from ..adapters.view import Rows, View
+from ..titan.batches import IGNORED, Rows
+from ..titan.find import optional
+from ..titan.trainer import View
 from . import shards
-from .wrapping import around
-
-IGNORED = -100
 
 
 def weights(shard: shards.Shard, name: str, salt: tuple[int, int], nudge: float) -> np.ndarray:
@@ -43,6 +41,7 @@ class Batches:
     seed: int
     global_batch: int
     vocab_size: int
+    unequal_labels: bool
     dealt: int = 0
 
     def like(self, real: Rows) -> Rows:
@@ -58,16 +57,16 @@ class Batches:
         samples = np.arange(first, first + rows)[:, None]
         bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", self.seed, step)
         tokens = (bits % np.uint64(self.vocab_size)).astype(np.int64)
-        end_of_text = getattr(self.view.trainer.tokenizer, "eos_id", None)
+        end_of_text = optional("tokenizer.eos_id", on=self.view.trainer)
         if end_of_text is not None and end_of_text < self.vocab_size:
             tokens[bits >> np.uint64(59) == 0] = end_of_text  # gives document masks something to do
         labels = tokens[:, 1:].copy()
-        if step > 1:
-            # Unequal token counts show up a mean of means.
+        if step > 1 and self.unequal_labels:
+            # So a trainer that averages each rank's mean loss gets a different gradient.
             labels[np.arange(length) < samples * length // (2 * self.global_batch)] = IGNORED
         inputs = {"input": torch.from_numpy(tokens[:, :-1].copy())}
         if "positions" in like_inputs:
-            # They restart with each document, which is how torchtitan tells documents apart from 0.3 on.
+            # They restart with each document, which is how the trainer tells documents apart.
             starts = np.where(np.roll(tokens[:, :-1] == end_of_text, 1, axis=1), np.arange(length), 0)
             positions = np.arange(length) - np.maximum.accumulate(starts, axis=1)
             inputs["positions"] = torch.from_numpy(positions).to(like_inputs["positions"].dtype)
@@ -77,12 +76,11 @@ class Batches:
 def nudge_first_weights(view: View, nudge: float) -> None:
     """Move the trainer's own starting weights by up to that share, to see how far rounding can carry."""
 
-    @around(*view.load)
-    def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = load(*args, **kwargs)
+    def move(_: int) -> None:
         for name, parameter in shards.parameters(view.model_parts).items():
             array = shards.values(parameter).ravel()
             for part, flat in shards.shard_of(name, parameter).chunks():
                 array[part] *= 1 + nudge * shards.uniform(flat, "nudge").astype(float)
             shards.local(parameter).copy_(torch.from_numpy(array).view(shards.local(parameter).shape))
-        return loaded
+
+    view.on_start(move)

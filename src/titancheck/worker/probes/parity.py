@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import adapters
-from ..adapters.view import View
 from ..journal import Journal
+from ..protocol import Built, Fusion, ParityProbe, RunConfig, Stored, Tensors
+from ..titan import batches, facts, trainer
 from . import inputs, kinks, modules, routing, shards
 from .wrapping import around
 
 
-def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
-    adapter = adapters.current()
-    facts = adapter.model_facts(view.trainer)
-    rules = adapter.FUSED | asked["parameter_map"]
-    drawn_as = {name: group[0] for group in facts["tied"] for name in group}
+def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConfig, journal: Journal) -> None:
+    # Looked up first, so that a trainer which lacks one is left as it was.
+    loader, clipping, optimizers, _ = view.batches, view.clip, view.optimizers, view.log
+    # A model may fuse its experts by itself, and then does so in the reference too.
+    rules: dict[str, str | Fusion] = {**(facts.FUSED if config.converters else {}), **asked.renamed}
+    rules |= asked.fused
+    drawn_as = {name: group[0] for group in built.tied for name in group}
     arrays: list[np.ndarray] = []
-    index: list[dict[str, Any]] = []
+    index: list[Stored] = []
     tokens = [0]
-    if asked["soft_relu"]:
+    if asked.soft_relu:
         kinks.soften_relu()
 
     def pieces(name: str, tensor: torch.Tensor) -> list[shards.Shard]:
@@ -31,21 +33,13 @@ def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
 
     def keep(kind: str, name: str, tensor: torch.Tensor, array: np.ndarray) -> None:
         for shard in pieces(name, tensor):
-            if asked["sketch"] and math.prod(shard.shape) > shards.SKETCH_SIZE:
+            if asked.sketch and math.prod(shard.shape) > shards.SKETCH_SIZE:
                 vector = shard.sketch(array)
             else:
                 vector = np.zeros(math.prod(shard.shape), np.float32)
                 for part, flat in shard.chunks():
                     vector[flat] = array[shard.within].ravel()[part]
-            index.append(
-                {
-                    "kind": kind,
-                    "name": shard.name,
-                    "key": shard.key,
-                    "shape": shard.shape,
-                    "size": len(vector),
-                }
-            )
+            index.append(Stored(kind, shard.name, shard.key, shard.shape, len(vector)))
             arrays.append(vector.astype(np.float32))
 
     def keep_gradients(kind: str) -> None:
@@ -56,44 +50,46 @@ def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
     def drawn(name: str, parameter: torch.Tensor) -> torch.Tensor:
         array = np.empty(shards.local(parameter).shape, np.float32)
         for shard in pieces(name, parameter):
-            salt = (asked["seed"], view.step)
+            salt = (asked.seed, view.step)
             array[shard.within] = inputs.weights(
-                shard, drawn_as.get(shard.name, shard.name), salt, asked["nudge"]
+                shard, drawn_as.get(shard.name, shard.name), salt, asked.nudge
             )
         return torch.from_numpy(array).to(parameter.dtype)
 
     def biases() -> Iterator[tuple[str, torch.Tensor, np.ndarray]]:
         """Each router's balancing bias, and its value for this step."""
         for name, buffer in shards.saved_buffers(view.model_parts).items():
-            if view.is_balancing_bias(name):
-                yield name, buffer, inputs.bias(shards.shard_of(name, buffer), (asked["seed"], view.step))
+            if trainer.is_balancing_bias(name):
+                yield name, buffer, inputs.bias(shards.shard_of(name, buffer), (asked.seed, view.step))
 
-    @around(*view.batches)
+    @around(*loader)
     def _batches(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        make = inputs.Batches(view, asked["seed"], asked["global_batch"], facts["vocab_size"])
+        make = inputs.Batches(
+            view, asked.seed, asked.global_batch, built.vocab_size or 0, asked.unequal_labels
+        )
         for real in generate(*args, **kwargs):
-            rows = make.like(view.rows(real))
-            tokens[0] += int((rows[1] != inputs.IGNORED).sum())
-            yield view.batch(real, rows)
+            rows = make.like(batches.rows_of(real, config.seq_len))
+            tokens[0] += int((rows[1] != batches.IGNORED).sum())
+            yield batches.batch_like(real, rows, config.seq_len)
 
-    @around(*view.clip)
+    @around(*clipping)
     def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
-        if factors := asked.get("factors"):  # a reference that acts out a known defect
+        if asked.factors:  # a reference with a known defect put in
             for parameter in {id(one): one for one in shards.parameters(view.model_parts).values()}.values():
                 if parameter.grad is not None:
-                    shards.local(parameter.grad).mul_(factors[view.step - 1])
+                    shards.local(parameter.grad).mul_(asked.factors[view.step - 1])
         keep_gradients("gradient")
         return clip(*args, **kwargs)
 
-    @around(view.optimizers, "step")
+    @around(optimizers, "step")
     def _optimize(step: Any, *args: Any, **kwargs: Any) -> Any:
         keep_gradients("clipped gradient")
         return step(*args, **kwargs)
 
     # Hooks, or a wrapper around torch.topk, would break a compiled graph.
-    compiled = facts["compiled_blocks"]
-    activity = modules.Activity(() if compiled else view.model_parts, view.is_replaying)
-    ties = None if compiled else routing.Ties(view.model_parts, view.is_router, asked, journal)
+    compiled = config.compiled
+    activity = modules.Activity(() if compiled else view.model_parts, trainer.is_replaying)
+    ties = None if compiled else routing.Ties(view.model_parts, trainer.is_router, asked, journal)
 
     @around(view.trainer, "train_step")
     def _step(run: Any, *args: Any, **kwargs: Any) -> Any:
@@ -106,10 +102,10 @@ def attach(view: View, asked: dict[str, Any], journal: Journal) -> None:
             outcome = run(*args, **kwargs)
         for name, parameter in shards.parameters(view.model_parts).items():
             keep("update", name, parameter, shards.values(parameter) - shards.values(drawn(name, parameter)))
-        for name, buffer, start in biases() if asked["bias_updates"] else ():
+        for name, buffer, start in biases() if asked.bias_updates else ():
             keep("bias update", name, buffer, shards.values(buffer) - start)
         np.save(journal.path(f"step{view.step}.npy"), np.concatenate(arrays))
-        journal.write("tensors", step=view.step, index=index, tokens=tokens[0], modules=activity.take())
+        journal.write(Tensors(view.step, tuple(index), tokens[0], activity.take()))
         arrays.clear()
         index.clear()
         tokens[0] = 0

@@ -1,106 +1,115 @@
-"""The probe that is always on: what was run, each step's numbers, and whether the weights moved."""
+"""The probe that is always on: each step's numbers, and whether the weights moved."""
 
+import contextlib
 import math
 import resource
 import sys
 import sysconfig
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .. import adapters
-from ..adapters.view import View
 from ..journal import Journal
+from ..protocol import End, Start, Step
+from ..titan import batches
+from ..titan.find import NotFound
+from ..titan.trainer import View
 from . import shards
 from .wrapping import around
 
-DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
+
+@dataclass
+class _Seen:
+    """In the step under way. Tensors are read at its end, so that no device waits for us."""
+
+    losses: list[torch.Tensor] = field(default_factory=list)
+    norm: torch.Tensor | None = None
+    reported_loss: float | None = None
+    reported_norm: float | None = None
 
 
-def attach(view: View, spec: dict[str, Any], journal: Journal) -> None:
-    journal.write("built", **_facts(view, spec["entry"]))
-    now: dict[str, Any] = {}
+def attach(view: View, length: int, journal: Journal) -> None:
+    seen, ignores_labels = _Seen(), batches.knows_ignored_labels()
     first_weights: dict[str, float] = {}
 
-    @around(*view.load)
-    def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = load(*args, **kwargs)
+    def start(done: int) -> None:
         first_weights.update(_fingerprints(view))
-        blank = [name for name, value in first_weights.items() if math.isnan(value)]
-        journal.write("start", step=view.step, loaded=bool(loaded), blank=blank)
+        blank = tuple(name for name, value in first_weights.items() if math.isnan(value))
+        journal.write(Start(done, blank))
         if blank:
             sys.exit(f"titancheck: {len(blank)} parameters hold no value, among them {blank[0]}")
-        return loaded
 
-    @around(*view.forward_backward)
-    def _forward_backward(run: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward_backward(run: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = run(*args, **kwargs)
-        now.setdefault("losses", []).append(shards.local(view.loss(outcome)))
+        seen.losses.append(shards.local(getattr(outcome, "loss", outcome)))
         return outcome
 
-    @around(*view.clip)
-    def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
-        now["norm"] = clip(*args, **kwargs)
-        return now["norm"]
+    def clip(run: Any, *args: Any, **kwargs: Any) -> Any:
+        seen.norm = run(*args, **kwargs)
+        return seen.norm
 
-    @around(view.trainer.metrics_processor, "log")
-    def _log(
-        log: Any, step: int, loss: float, max_loss: float, grad_norm: float, *args: Any, **kwargs: Any
+    def log(
+        run: Any, step: int, loss: float, max_loss: float, grad_norm: float, *args: Any, **kwargs: Any
     ) -> Any:
-        now["reported"] = {"loss": float(loss) if view.has_loss else None, "grad_norm": float(grad_norm)}
-        return log(step, loss, max_loss, grad_norm, *args, **kwargs)
+        seen.reported_loss, seen.reported_norm = float(loss) if view.has_loss else None, float(grad_norm)
+        return run(step, loss, max_loss, grad_norm, *args, **kwargs)
+
+    def watch_labels(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        nonlocal ignores_labels
+        for batch in generate(*args, **kwargs):
+            ignores_labels |= bool((batches.rows_of(batch, length)[1] == batches.IGNORED).any())
+            yield batch
+
+    view.on_start(start)
+    wrappers = {"forward_backward": forward_backward, "clip": clip, "log": log}
+    for part, wrapper in {**wrappers, **({} if ignores_labels else {"batches": watch_labels})}.items():
+        with contextlib.suppress(NotFound):  # `completes` fails unless a loss and a norm come from somewhere
+            around(*getattr(view, part))(wrapper)
 
     @around(view.trainer, "train_step")
     def _step(run: Any, *args: Any, **kwargs: Any) -> Any:
-        now.clear()
-        rates = [float(group["lr"]) for optimizer in view.optimizers for group in optimizer.param_groups]
+        nonlocal seen
+        seen = _Seen()
+        rates = tuple(float(group["lr"]) for optimizer in view.optimizers for group in optimizer.param_groups)
         began = time.perf_counter()
         outcome = run(*args, **kwargs)
-        numbers = {
-            "local_loss": sum(float(loss) for loss in now["losses"]) if "losses" in now else None,
-            "grad_norm": float(shards.local(now["norm"])) if "norm" in now else None,
-            "loss": None,
-            **now.get("reported", {}),
-        }
-        journal.write("step", step=view.step, lr=rates, seconds=time.perf_counter() - began, **numbers)
+        local_loss = sum(map(float, seen.losses)) if seen.losses else None
+        norm = seen.reported_norm
+        if norm is None and seen.norm is not None:
+            norm = float(shards.local(seen.norm))
+        journal.write(
+            Step(view.step, local_loss, seen.reported_loss, norm, rates, time.perf_counter() - began)
+        )
         return outcome
-
-    @around(view.trainer, "should_continue_training")
-    def _continue(ask: Any) -> bool:
-        if view.step < spec.get("stop_after", sys.maxsize):
-            return bool(ask())
-        adapters.current().finish_saving(view.trainer)  # as the trainer does at its own last step
-        return False
 
     @around(view.trainer, "train")
     def _train(train: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = train(*args, **kwargs)
         last = _fingerprints(view)
         journal.write(
-            "end",
-            step=view.step,
-            changed=sum(last[name] != before for name, before in first_weights.items()),
-            not_finite=[name for name, value in last.items() if value - value != 0],
-            peak_bytes=_peak_bytes(view.engine.device),
-            own_modules=_own_modules() if spec.get("own", True) else [],  # a check's are never read
+            End(
+                view.step,
+                changed=sum(last[name] != before for name, before in first_weights.items()),
+                not_finite=tuple(name for name, value in last.items() if not math.isfinite(value)),
+                peak_bytes=_peak_bytes(view.device),
+                ignores_labels=ignores_labels,
+                own_modules=_own_modules(),
+            )
         )
         return outcome
 
 
-def _facts(view: View, entry: str) -> dict[str, Any]:
-    adapter = adapters.current()
-    packages = {name: sys.modules.get(name) for name in (entry.split(".")[0], "torchtitan_npu", "torchtitan")}
-    return {
-        "config": adapter.settings(view.trainer),
-        "layout": {name: getattr(view.dims, name, 1) for name in DEGREES},
-        "accumulation": view.trainer.gradient_accumulation_steps,
-        "data_rank": view.data_rank()[0],
-        "sizes": {name: parameter.numel() for name, parameter in shards.parameters(view.model_parts).items()},
-        "sources": [path for package in packages.values() for path in getattr(package, "__path__", ())],
-        **adapter.model_facts(view.trainer),
-    }
+def stop_after(view: View, last: int) -> None:
+    @around(*view.should_continue)
+    def _continue(ask: Any) -> bool:
+        if view.step < last:
+            return bool(ask())
+        view.finish_saving()
+        return False
 
 
 def _fingerprints(view: View) -> dict[str, float]:
@@ -118,15 +127,10 @@ def _peak_bytes(device: torch.device) -> int:
     return int(getattr(torch, device.type).max_memory_allocated())
 
 
-def _own_modules() -> list[str]:
+def _own_modules() -> tuple[str, ...]:
     """Imported files that no installed version accounts for; a cached result depends on them too."""
     paths = sysconfig.get_paths()
     installed = (*(paths[key] for key in ("stdlib", "purelib", "platlib")), str(Path(__file__).parent.parent))
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    return sorted(
-        {
-            file
-            for file in files
-            if isinstance(file, str) and file.startswith("/") and not file.startswith(installed)
-        }
-    )
+    own = {file for file in files if isinstance(file, str) and file.startswith("/")}
+    return tuple(sorted(file for file in own if not file.startswith(installed) and "-packages/" not in file))

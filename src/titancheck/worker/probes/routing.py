@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from ..journal import Journal
+from ..protocol import ParityProbe
 from . import shards
 
 
@@ -23,11 +24,11 @@ class Ties:
         self,
         parts: Iterable[torch.nn.Module],
         is_router: Callable[[Any], bool],
-        asked: dict[str, Any],
+        asked: ParityProbe,
         journal: Journal,
     ) -> None:
-        self._width: float = asked["tie_width"]
-        self._reference = Path(asked["follow"]) if asked.get("follow") else None
+        self._width = asked.tie_width
+        self._reference = Path(asked.follow) if asked.follow else None
         self._journal = journal
         self._stock = torch.topk
         self._calls: dict[str, list[np.ndarray]] = {}  # rows of scores, then chosen experts

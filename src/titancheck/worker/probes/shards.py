@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 
+from ..protocol import Fusion
+
 SKETCH_SIZE = 1024
 _CHUNK = 1 << 22
 _WRAPPERS = re.compile(r"(_checkpoint_wrapped_module|_orig_mod)(\.|$)")
@@ -134,7 +136,7 @@ def _along(dim: int, tensor: DTensor) -> np.ndarray:
     )
 
 
-def unfused(shard: Shard, rules: Mapping[str, Any]) -> list[Shard]:
+def unfused(shard: Shard, rules: Mapping[str, str | Fusion]) -> list[Shard]:
     """The shard under the names that the parameter had before a converter renamed or fused it."""
     for ending, rule in rules.items():
         if not f".{shard.name}".endswith(f".{ending}"):
@@ -142,10 +144,10 @@ def unfused(shard: Shard, rules: Mapping[str, Any]) -> list[Shard]:
         stem = shard.name.removesuffix(ending)
         if isinstance(rule, str):
             return [Shard(stem + rule, shard.shape, shard.key, shard.positions)]
-        dim, shares = rule.get("dim", 0), rule.get("shares", [1] * len(rule["parts"]))
+        dim, shares = rule.dim, rule.shares or [1] * len(rule.parts)
         edges = np.cumsum([0, *shares]) * shard.shape[dim] // sum(shares)
         parts = []
-        for part, low, high in zip(rule["parts"], edges, edges[1:], strict=False):
+        for part, low, high in zip(rule.parts, edges, edges[1:], strict=False):
             inside = np.flatnonzero((shard.positions[dim] >= low) & (shard.positions[dim] < high))
             shape, positions = list(shard.shape), list(shard.positions)
             shape[dim], positions[dim] = int(high - low), positions[dim][inside] - low

@@ -2,15 +2,28 @@
 
 import shlex
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from titancheck.cases.arguments import parse_overrides
-from titancheck.plan.preflight import check_config, schema
+from titancheck.plan.config import written
+from titancheck.plan.preflight import Candidate, Inspector, check_configs, schema
 from titancheck.plan.preflight.titan import DEGREES
 from titancheck.plan.target import Package, Stack, Target
+from titancheck.worker import values
+from titancheck.worker.protocol import (
+    Inspection,
+    Inspections,
+    Key,
+    ModelFacts,
+    Refusal,
+    Resolved,
+    RunConfig,
+    Schema,
+)
 
 KEYS = {
     **dict.fromkeys(DEGREES, (["int"], 1)),
@@ -29,7 +42,14 @@ KEYS = {
     "optimizer.lr": (["float"], 0.1),
     "checkpoint.enable": (["bool"], False),
 }
-MODEL = {"flavors": {"small": {"n_heads": 4}}, "pipeline": "", "validator": ""}
+SCHEMA = Schema(
+    {key: Key(*about) for key, about in KEYS.items()},
+    flavours={"llama3": ("small",)},
+    converters={"float8": ("*",)},
+    datasets={"c4": "allenai/c4"},
+    schedules={},
+)
+MODEL = ModelFacts({"n_heads": 4}, pipeline="", validator="", reads_tokenizer=True, reads_text=True)
 
 
 class Harness:
@@ -40,34 +60,33 @@ class Harness:
         (folder / "tokenizer").mkdir()
         (folder / "tokenizer/tokenizer.json").touch()
 
-    def ask(self, task, payload):
+    def ask(self, question):
         self.asked += 1
-        if "absent" in payload["modules"].values():
-            return {"error": ["job.custom_config_module", "ModuleNotFoundError: absent"]}
-        return {
-            "keys": {key: {"type": type_, "default": default} for key, (type_, default) in KEYS.items()},
-            "models": {"llama3": MODEL | {"reads_tokenizer": True, "reads_text": True}},
-            "converters": {"float8": ["*"]},
-            "datasets": {"c4": "allenai/c4"},
-            "schedules": {},
-            "files": self.files,
-        }
+        return Inspections(tuple(map(self.inspect, question.drafts)))
+
+    def inspect(self, draft):
+        if "absent" in draft.modules.values():
+            return Inspection(refusal=Refusal("job.custom_config_module", "ModuleNotFoundError: absent"))
+        config = {key: default for key, (_, default) in KEYS.items()} | written(tomllib.loads(draft.base), ())
+        try:
+            for flag in {one.key: one for one in parse_overrides(draft.source.argv)}.values():
+                if flag.values:
+                    config[flag.key] = values.read_flag(KEYS[flag.key][0], list(flag.values))
+        except (KeyError, ValueError) as error:
+            return Inspection(SCHEMA, refusal=Refusal("", str(error)))
+        return Inspection(SCHEMA, Resolved(RunConfig(1), config), MODEL, files=tuple(self.files))
 
     def __call__(self, text="", flags="", ranks=2, encoding="utf-8"):
         Path("base.toml").write_text(text, encoding)
         target = Target(sys.executable, "3.11", {"torchtitan": Package("0.2.2", None)}, "cpu", "", (), "")
-        where = {
-            "ask": self.ask,
-            "cache_dir": self.folder / "cache",
-            "origin": "case 'a'",
-            "cwd": self.folder,
-        }
-        overrides = parse_overrides(shlex.split(flags))
-        return list(map(str, check_config(target, self.stack, Path("base.toml"), overrides, ranks, **where)))
+        inspector = Inspector(target, self.stack, self.ask, self.folder / "cache", self.folder, {})
+        candidate = Candidate(
+            Path("base.toml"), parse_overrides(shlex.split(flags)), ranks, "case 'a'", Path()
+        )
+        return list(map(str, check_configs(inspector, [candidate])))
 
 
 def new_process():
-    schema._remembered.clear()
     schema._code_digest.cache_clear()
 
 
@@ -81,7 +100,7 @@ def check(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
-def test_every_problem_at_once_with_its_line(check, encoding, newline):
+def test_every_misspelling_at_once_with_its_line(check, encoding, newline):
     lines = [
         *("# größe", "[training]", "seq_length = 3", "dtype = 'flaot32'", "lr = 1"),
         *("[model]", "flavor = 'smal'", "hf_assets_path = 'none'"),
@@ -95,12 +114,21 @@ def test_every_problem_at_once_with_its_line(check, encoding, newline):
         ("base.toml:11", "unknown section 'chekpoint'. Did you mean 'checkpoint'?"),
         ("case 'a'", "--optimizer.lr is 'fast'. It must be a number."),
         ("base.toml:7", "unknown llama3 flavour 'smal'. Did you mean 'small'?"),
-        ("base.toml:10", "rule 'degrees-divide-ranks'"),
-        ("base.toml:8", "none does not exist"),
     ]
     for line, (where, cause) in zip(found, expected, strict=True):
         assert line.startswith(f"{where}: ")
         assert cause in line
+
+
+def test_every_broken_rule_and_absent_file_at_once_with_its_line(check):
+    rule, asset = check("model.hf_assets_path = 'none'\nparallelism.tensor_parallel_degree = 4")
+    assert rule.startswith("base.toml:2: rule 'degrees-divide-ranks'")
+    assert asset.startswith("base.toml:1: ") and "none does not exist" in asset
+
+
+def test_a_misspelling_is_refused_without_asking_the_stack_again(check):
+    check()
+    assert ("unknown key" in check("training.seq_length = 3")[0], check.asked) == (True, 1)
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,7 @@ def only_problem(target, out=None):
     [
         ({"torch": "2.9.1"}, "needs torch>=2.10, and python has 2.9.1"),
         ({"tokenizers": "1.0.0rc1"}, "pip install 'tokenizers<1'"),
-        ({"torchtitan": "0.3.0", "torchtitan_npu": "0.3.0"}, "needs torch>=2.14, and python has 2.13.0"),
         ({"scipy": None}, "needs scipy, and python has none"),
-        ({"torchtitan_npu": "0.2.1"}, "patches torchtitan 0.2.1, not 0.2.2"),
     ],
 )
 def test_versions_that_do_not_go_together(changes, cause):

@@ -1,0 +1,44 @@
+"""Mixed precision as a device does it."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+
+_HALF = (torch.float16, torch.bfloat16)
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_kernels = torch.library.Library("aten", "IMPL")
+# An NPU multiplies matrices of different types, into the type of the first. Other devices refuse them.
+promotes = False
+
+
+def install() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is replaced
+        for name in _PRODUCTS:
+            _kernels.impl(name, functools.partial(_product, getattr(torch, name)), "CPU")
+    _allow_autocast_to_float32()
+
+
+def _product(multiply: Any, *matrices: torch.Tensor, **factors: Any) -> torch.Tensor:
+    """Sums in float32 and rounds once. The CPU's own 16-bit kernels can be a hundred times slower."""
+    result, types = matrices[-2].dtype, {matrix.dtype for matrix in matrices}
+    if types.intersection(_HALF) and (len(types) == 1 or promotes):
+        matrices = tuple(matrix.float() for matrix in matrices)
+    # With `out` it is another operator, which keeps torch's kernel.
+    return multiply(*matrices, **factors, out=matrices[-2].new_empty(0)).to(result)
+
+
+def _allow_autocast_to_float32() -> None:
+    """Routers score their tokens under it. The CPU would turn it off, and score them in 16 bits."""
+    make = torch.autocast.__init__
+
+    @functools.wraps(make)
+    def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        widens = device_type == "cpu" and dtype == torch.float32
+        make(self, device_type, torch.bfloat16 if widens else dtype, *args, **kwargs)
+        if widens:
+            self.fast_dtype = dtype
+
+    torch.autocast.__init__ = autocast

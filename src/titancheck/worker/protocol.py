@@ -1,0 +1,479 @@
+"""All that crosses the wall between titancheck and the interpreter under test. Standard library only.
+
+A request goes in as a spec file. Ranks answer with records, and a question with an answer file.
+"""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+FORMAT = 2
+T = TypeVar("T")
+Value = Any  # one setting's value, as JSON holds it
+Type = list[Any]  # a setting's type: [kind, *arguments], as values.py reads it
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is under test."""
+
+    backend: str
+    entry: str  # the module that is run as __main__
+    uses_npu: bool
+
+
+@dataclass(frozen=True)
+class Intents:
+    """What a launch is for, in no version's keys. A field at its default leaves the config alone."""
+
+    contained: bool = False  # write below the output folder only, and report to no tracking service
+    most_steps: int | None = None  # unless a flag gives the steps
+    longest_sequence: int | None = None  # unless a flag gives the length
+    log_each_step: bool = False
+    undisturbed: bool = False  # no checkpoints, validation or profiling
+    layout: tuple[str, ...] | None = None  # no parallelism but what these flags ask for
+    plain: bool = False  # no converters, compilation, recomputation, offloading or swapping
+    comparable: bool = False  # hooks run, made-up batches fit, and no loss depends on how a batch is split
+    float32: bool = False
+    least_adam_eps: float | None = None
+    seeded: bool = False  # a seed, where the config has none
+    deterministic: bool = False
+    steps: int | None = None
+    local_batch: int | None = None
+    global_batch: int | None = None  # -1 is one local batch on each rank
+    resume: bool = False  # from the newest checkpoint, if there is one
+    without_loader_state: bool = False
+    save_every: int | None = None
+    export: bool = False  # save the last step in the Hugging Face format
+    import_from: str | None = None  # start from this Hugging Face folder
+    settings: dict[str, Value] = field(default_factory=dict)  # by dotted key, for a user's own check
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a run's config comes from."""
+
+    argv: tuple[str, ...]  # --job.config_file and the flags
+    stand_ins: str = ""  # the folder with a generated tokenizer and corpus
+    out: str = ""  # besides its dump folder, a contained run may write below this one
+    intents: Intents = Intents()
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """One parameter that holds several of the plain model's."""
+
+    parts: tuple[str, ...]
+    dim: int = 0
+    shares: tuple[int, ...] = ()  # equal ones unless given
+
+
+@dataclass(frozen=True)
+class ParityProbe:
+    seed: int
+    global_batch: int
+    tie_width: float
+    sketch: bool
+    soft_relu: bool
+    bias_updates: bool
+    unequal_labels: bool
+    nudge: float = 0.0
+    follow: str = ""  # the records whose routing settles near-ties
+    factors: tuple[float, ...] = ()  # each step's gradients are multiplied by one, to put a defect in
+    renamed: dict[str, str] = field(default_factory=dict)  # both by the ending of a parameter's name
+    fused: dict[str, Fusion] = field(default_factory=dict)
+
+
+PROBE_NAMES = ("batches", "state", "optimizer", "final_weights")
+
+
+def check_probe_names(names: Collection[str]) -> None:
+    for name in names:
+        if name not in PROBE_NAMES:
+            raise ValueError(f"unknown probe '{name}'. Choose from: {', '.join(PROBE_NAMES)}.")
+
+
+# Requests
+
+
+@dataclass(frozen=True)
+class Train:
+    source: Source
+    records: str = ""  # the folder for them; repro.sh records nothing
+    probes: tuple[str, ...] = ()
+    parity: ParityProbe | None = None
+    nudge: float = 0.0  # moves the trainer's own starting weights by up to this share
+    stop_after: int | None = None
+    cut_idle: bool = False
+    coverage: tuple[str, ...] = ()  # the folders whose lines are measured
+
+    def __post_init__(self) -> None:
+        check_probe_names(self.probes)
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Become a warm parent. It answers with `Readiness`."""
+
+    socket: str
+    coverage: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """To a warm parent: run this spec."""
+
+    spec: str
+    ranks: int
+    port: int
+    log: str
+    env: dict[str, str]
+    cwd: str
+    grace: float
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A config before any folder has been made for its run."""
+
+    base: str  # the TOML text
+    modules: dict[str, str]  # the modules that it names, by key
+    source: Source  # without --job.config_file
+
+
+@dataclass(frozen=True)
+class Inspect:
+    drafts: tuple[Draft, ...]
+    own_entry: bool  # a user's entry module, which may register things as it is imported
+
+
+@dataclass(frozen=True)
+class CompareExport:
+    records: str
+    export: str
+    length: int
+
+
+@dataclass(frozen=True)
+class ReadCases:
+    file: str
+    root: str  # the repository, from which the file's imports start
+
+
+@dataclass(frozen=True)
+class Survey:
+    modules: tuple[str, ...]
+
+
+Question = Inspect | CompareExport | ReadCases | Survey
+Request = Train | Serve | Question
+
+
+# Records
+
+
+@dataclass(frozen=True)
+class Hello:
+    pid: int
+    host: str
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """The resolved config, the same for every version."""
+
+    steps: int
+    seq_len: int = 0
+    local_batch: int = 0
+    microbatch: int = 1
+    seed: int | None = None
+    deterministic: bool = False
+    types: tuple[str, ...] = ()  # of the weights, and of the computation
+    compiled: bool = False  # the model's blocks, and not only single functions
+    converters: tuple[str, ...] = ()
+    tokenizer: str = ""
+    seed_checkpoint: bool = False  # it writes one, and takes no step
+    saves: bool = False
+    exports: bool = False
+    exports_float32: bool = True
+    checkpoint_folder: str = ""
+    computation: str = ""  # a digest of the settings that decide what a step computes
+    plain_computation: str = ""  # the same, less those that a plain reference replaces
+
+    @property
+    def float32(self) -> bool:
+        return all(name == "float32" for name in self.types)
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    before: Value
+    after: Value
+
+
+@dataclass(frozen=True)
+class Resolved:
+    config: RunConfig
+    settings: dict[str, Value]  # by dotted key, for users' rules, checks and known defects
+    changes: tuple[Change, ...] = ()  # what the intents changed
+    unapplied: dict[str, str] = field(default_factory=dict)  # why, by intent
+    notes: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()  # the stack's folders, as this process imported them
+
+
+@dataclass(frozen=True)
+class Building:
+    """A trainer has begun to build itself."""
+
+
+@dataclass(frozen=True)
+class Built:
+    layout: dict[str, int]  # the degrees
+    accumulation: int = 1
+    data_rank: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)  # of the parameters that this rank has a share of
+    vocab_size: int | None = None
+    tied: tuple[tuple[str, ...], ...] = ()
+    narrow: tuple[str, ...] = ()  # parts that compute in 16 bits or fewer, whatever the job's precision
+    half_only: bool = False  # an operator refuses float32
+    sharded_only: bool = False
+    optimizer_sharded_only: bool = False
+    exportable: bool = False
+    lacking: dict[str, str] = field(default_factory=dict)  # what was not found, by the probe that needs it
+
+
+@dataclass(frozen=True)
+class Start:
+    step: int
+    blank: tuple[str, ...] = ()  # parameters that hold no value
+
+
+@dataclass(frozen=True)
+class Step:
+    step: int
+    local_loss: float | None
+    loss: float | None  # as the trainer reports it
+    grad_norm: float | None
+    lr: tuple[float, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    step: int
+    samples: tuple[str, ...]  # a digest of each
+
+
+Checksums = dict[str, tuple[str, int]]  # by tensor: the shard's key, and its checksum
+
+
+@dataclass(frozen=True)
+class State:
+    step: int
+    weights: Checksums
+    optimizer: Checksums = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One stretch of a step's array of tensors."""
+
+    kind: str
+    name: str
+    key: str
+    shape: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Tensors:
+    step: int
+    index: tuple[Stored, ...]
+    tokens: int
+    # By module, then "output" or "gradient": the sum of squares, and the count.
+    modules: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class End:
+    step: int
+    changed: int = 0
+    not_finite: tuple[str, ...] = ()
+    peak_bytes: int = 0
+    ignores_labels: bool = True  # the trainer, or its loader, knows of labels that do not count
+    own_modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Error:
+    text: str
+    time: float
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    emulated: tuple[str, ...] = ()
+
+
+Stepwise = Step | Batch | State | Tensors
+Record = Hello | Resolved | Building | Built | Start | Stepwise | End | Error | Exit
+
+
+# Answers
+
+
+@dataclass(frozen=True)
+class Readiness:
+    unsafe: str  # why a fork is unsafe, if it is
+    read_at_import: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Key:
+    type: Type
+    default: Value
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a stack accepts."""
+
+    keys: dict[str, Key]
+    flavours: dict[str, tuple[str, ...] | None]  # by model; None for one that was not imported
+    converters: dict[str, tuple[str, ...]]  # the models that each serves, or "*"
+    datasets: dict[str, str]  # each one's default path
+    schedules: dict[str, bool]  # whether each puts one stage on a rank
+    has_recipe: bool = False
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    sizes: dict[str, int | str] = field(default_factory=dict)
+    flavours: tuple[str, ...] = ()  # where a name that is not among them shows only as the trainer starts
+    pipeline: str | None = None  # the name of its function; empty if it has none, None if unknown
+    validator: str | None = None
+    reads_tokenizer: bool = False
+    reads_text: bool = False
+
+
+@dataclass(frozen=True)
+class Refusal:
+    key: str  # the setting to blame, if one is known
+    text: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Without a schema, a module that the draft names cannot be loaded."""
+
+    schema: Schema | None = None
+    resolved: Resolved | None = None
+    model: ModelFacts = ModelFacts()
+    refusal: Refusal | None = None
+    files: tuple[str, ...] = ()  # other than installed libraries, on which this answer depends
+    looked_for: dict[str, bool] = field(default_factory=dict)  # paths, and whether each was there
+
+
+@dataclass(frozen=True)
+class Inspections:
+    each: tuple[Inspection, ...]
+
+
+@dataclass(frozen=True)
+class ExportFindings:
+    problem: str = ""  # why nothing could be compared
+    error: float = 0.0
+    noise: float = 0.0
+    tensors: int = 0
+    not_restored: tuple[str, ...] = ()
+    transformers: str = ""
+
+
+@dataclass(frozen=True)
+class TheirCase:
+    """An object with the fields of an OverrideDefinitions. A function stands as "module:name"."""
+
+    fields: dict[str, Value]
+    defaults: dict[str, Value]  # of its class
+
+
+@dataclass(frozen=True)
+class TheirCases:
+    outcome: Literal["read", "ours", "failed"]  # "ours": it imports titancheck
+    suites: dict[str, tuple[TheirCase, ...]] = field(default_factory=dict)
+    constants: dict[str, Value] = field(default_factory=dict)
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    python: str
+    packages: dict[str, tuple[str, str]]  # the version and the path
+
+
+# Encoding
+
+FOR_EXPORT = b"e"  # a first byte that asks the warm parent for a process which holds transformers
+_KINDS = {kind.__name__: kind for kind in (*typing.get_args(Request), *typing.get_args(Record))}
+
+
+def dumps(message: object) -> str:
+    return json.dumps({"is": type(message).__name__, **_fields(message)}, default=_fields)
+
+
+def loads(kind: type[T], text: str | bytes) -> T:
+    hint: Any = kind
+    return typing.cast(T, _decoder(hint)(json.loads(text)))
+
+
+def load_record(line: bytes) -> Record:
+    return typing.cast(Record, _tagged(json.loads(line)))
+
+
+def spec_text(subject: Subject, request: Request) -> str:
+    return json.dumps({"format": FORMAT, "subject": _fields(subject), "request": json.loads(dumps(request))})
+
+
+def read_spec(path: Path) -> tuple[Subject, Request]:
+    spec = json.loads(path.read_bytes())
+    if spec["format"] != FORMAT:
+        raise SystemExit(f"{path} is from another release of titancheck. Run its case again.")
+    return Subject(**spec["subject"]), _tagged(spec["request"])
+
+
+def answer_path(spec: Path) -> Path:
+    return spec.with_name("answer.json")
+
+
+def _fields(message: Any) -> dict[str, Any]:
+    return {one.name: getattr(message, one.name) for one in dataclasses.fields(message)}
+
+
+def _tagged(stored: dict[str, Any]) -> Any:
+    return _decoder(_KINDS[stored["is"]])(stored)
+
+
+@functools.cache
+def _decoder(hint: Any) -> Callable[[Any], Any]:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if dataclasses.is_dataclass(hint) and isinstance(hint, type):
+        parts = {name: _decoder(part) for name, part in typing.get_type_hints(hint).items()}
+        return lambda stored: hint(**{name: decode(stored[name]) for name, decode in parts.items()})
+    if origin is types.UnionType and type(None) in arguments:
+        decode = _decoder(arguments[0])
+        return lambda stored: None if stored is None else decode(stored)
+    if origin is tuple and arguments[-1] is ...:
+        decode = _decoder(arguments[0])
+        return lambda stored: tuple(map(decode, stored))
+    if origin is dict:
+        decode = _decoder(arguments[1])
+        return lambda stored: {key: decode(value) for key, value in stored.items()}
+    return tuple if origin is tuple else lambda stored: stored

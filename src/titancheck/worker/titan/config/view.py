@@ -1,0 +1,60 @@
+"""The small view of a config that is the same for every trainer."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from ...protocol import RunConfig
+from ..find import optional
+from . import batch
+from .intents import CONVERTING, SWAPPING, TYPES
+from .settings import Settings
+
+_NO_BEARING = (
+    *("job.config_file", "job.dump_folder", "job.description", "training.steps", "metrics.log_freq"),
+    *("checkpoint.", "validation.", "profiling."),
+)
+# The reference's own intents give these, and its precision is told apart by `RunConfig.types`.
+_NOT_IN_A_REFERENCE = ("parallelism.", "activation_checkpoint.", "compile.", "quantize.", *batch.KEYS, *TYPES)
+
+
+def view_of(settings: Settings, values: dict[str, Any]) -> RunConfig:
+    """`values` is `settings.everything()`."""
+    computing = {key: value for key, value in values.items() if not key.startswith(_NO_BEARING)}
+    plain = {
+        key: value
+        for key, value in computing.items()
+        if not (key.startswith(_NOT_IN_A_REFERENCE) or CONVERTING.search(key) or SWAPPING.search(key))
+    }
+    saves = bool(values.get("checkpoint.enable") and not values.get("checkpoint.load_only"))
+    return RunConfig(
+        steps=settings["training.steps"],
+        seq_len=values.get("training.seq_len", 0),
+        local_batch=values.get(batch.LOCAL, 0),
+        microbatch=values.get(batch.MICRO, 1),
+        seed=values.get("debug.seed"),
+        deterministic=bool(values.get("debug.deterministic")),
+        types=tuple(values[key] for key in TYPES if key in values),
+        compiled=bool(optional("compile.enable", on=settings.config)),
+        converters=converter_names(settings),
+        tokenizer=str(Path(values.get("model.hf_assets_path", "")).absolute()),
+        seed_checkpoint=bool(values.get("checkpoint.create_seed_checkpoint")),
+        saves=saves,
+        exports=saves and bool(values.get("checkpoint.last_save_in_hf")),
+        exports_float32=values.get("checkpoint.export_dtype") == "float32",
+        checkpoint_folder=str(Path(values.get("job.dump_folder", ""), values.get("checkpoint.folder", ""))),
+        computation=_digest(computing),
+        plain_computation=_digest(plain),
+    )
+
+
+def converter_names(settings: Settings) -> tuple[str, ...]:
+    def name(converter: Any) -> str:
+        return str(optional("_owner._model_config.name", "_owner.__name__", on=converter, default=converter))
+
+    return tuple(name(one) for one in settings.get("model.converters") or () if one)
+
+
+def _digest(values: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
