@@ -6,19 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from planting import SMALL, copy_of_trainer, results_in, run_cases, titancheck
+from planting import NEWER_PYTHON, SMALL, copy_of_trainer, needs_newer, results_in, run_cases, titancheck
 
 from titancheck import OverrideDefinitions
 from titancheck.launch.records import read_records
 from titancheck.plan.interpreter import release, survey
 from titancheck.worker.protocol import Step
 
-VARIABLE = "NEWER_TORCHTITAN_PYTHON"
-PYTHON = str(Path(os.environ.get(VARIABLE, "")).absolute())
-pytestmark = pytest.mark.skipif(
-    not os.environ.get(VARIABLE),
-    reason=f"not run: set {VARIABLE} to an interpreter that scripts/newer_torchtitan.sh built",
-)
+PYTHON, pytestmark = NEWER_PYTHON, needs_newer
 
 LAYOUTS = {
     "tp": "--parallelism.tensor_parallel_degree 2",

@@ -9,10 +9,17 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from titancheck import OverrideDefinitions
 
 FAULTS = tomllib.loads(Path(__file__).with_name("faults.toml").read_text())
 SMALL = "--model.flavor tiny_gqa"
+NEWER_PYTHON = str(Path(os.environ.get("NEWER_TORCHTITAN_PYTHON", "")).absolute())
+needs_newer = pytest.mark.skipif(
+    not os.environ.get("NEWER_TORCHTITAN_PYTHON"),
+    reason="not run: set NEWER_TORCHTITAN_PYTHON to an interpreter that scripts/newer_torchtitan.sh built",
+)
 # It touches no line of the trainer, so it fits every commit.
 ONE_RANK_OFF = """
 import torch
@@ -68,7 +75,9 @@ def case_for(name, checks, trainer=None):
 def write_cases(path, cases):
     path.parent.mkdir(parents=True, exist_ok=True)
     body = f"def generate_smoke_tests():\n    return {list(cases)!r}\n"
-    path.write_text(f"from titancheck import OverrideDefinitions\n\n{body}")
+    path.write_text(f"import pytest
+
+from titancheck import OverrideDefinitions\n\n{body}")
     return path
 
 
