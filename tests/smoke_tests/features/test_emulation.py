@@ -148,7 +148,8 @@ def outcome(operator, name, arguments, device):
     if name.startswith("_"):
         results = results[:1]  # the others are scratch space for its gradient
     if inputs:
-        results += torch.autograd.grad(results[0], inputs, results[0].detach().flip(-1))
+        gradients = torch.autograd.grad(results[0], inputs, results[0].detach().flip(-1), allow_unused=True)
+        results += [gradient for gradient in gradients if gradient is not None]
     if name == "npu_lightning_indexer":  # a set of keys: their order is not promised
         results = [x.cpu().float().nan_to_num(neginf=0).sort().values.to(x.dtype) for x in results]
     return {

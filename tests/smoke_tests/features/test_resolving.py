@@ -84,6 +84,7 @@ def test_stand_ins_replace_only_test_assets_that_are_absent(resolve, tmp_path):
     assert assets() == ("stand-ins/tokenizer", "stand-ins/corpus")
     assert assets("--model.hf_assets_path mine --training.dataset c4") == ("mine", None)
     (tmp_path / "tests/assets/tokenizer").mkdir(parents=True)
+    (tmp_path / "tests/assets/tokenizer/tokenizer.json").touch()
     assert assets()[0] == "./tests/assets/tokenizer"
 
 

@@ -23,7 +23,7 @@ def pipeline(pytestconfig):
             # Under xdist, a second worker waits for the first, and reuses its stages.
             opened = stack.enter_context(open_pipeline(recipe, request.settings, request.out, wait=True))
         except UsageError as error:
-            request.about["refusal"] = str(error)
+            request.findings.refusal = str(error)
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         yield opened
 

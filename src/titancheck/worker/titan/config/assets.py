@@ -24,8 +24,9 @@ class Assets:
     def supply(self) -> None:
         settings = self._settings
         if TOKENIZER in settings:
-            path = self._anchor(TOKENIZER, settings[TOKENIZER])
-            if path.is_relative_to(_TEST_TOKENIZERS) and not self._exists(path):
+            path = self._anchor(TOKENIZER, settings[TOKENIZER], "tokenizer.json")
+            # In some checkouts that folder holds only other tokenizers' folders.
+            if path.is_relative_to(_TEST_TOKENIZERS) and not self._exists(path / "tokenizer.json"):
                 self._stand_in(TOKENIZER, path, "tokenizer")
         for section in ("training", "validation") if settings.get("validation.enable") else ("training",):
             key = f"{section}.dataset_path"
@@ -38,10 +39,10 @@ class Assets:
                 if path.parts[-3:] == _TEST_DATA.parts and not self._exists(path / "data.json"):
                     self._stand_in(key, path, "corpus")
 
-    def _anchor(self, key: str, given: str | Path) -> Path:
+    def _anchor(self, key: str, given: str | Path, holding: str = "") -> Path:
         """From a subfolder, a relative path that leads nowhere is taken from the checkout's root."""
         path = Path(given)
-        if self._root and not self._exists(path) and self._exists(self._root / path):
+        if self._root and not self._exists(path) and self._exists(self._root / path / holding):
             path = self._root / path
             self._settings.update({key: str(path)})
         return path
