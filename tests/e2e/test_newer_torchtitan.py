@@ -1,8 +1,6 @@
 """torchtitan 0.3 or 0.4, in an interpreter that lacks titancheck. scripts/newer_torchtitan.sh builds one."""
 
-import os
 import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest

@@ -75,9 +75,7 @@ def case_for(name, checks, trainer=None):
 def write_cases(path, cases):
     path.parent.mkdir(parents=True, exist_ok=True)
     body = f"def generate_smoke_tests():\n    return {list(cases)!r}\n"
-    path.write_text(f"import pytest
-
-from titancheck import OverrideDefinitions\n\n{body}")
+    path.write_text(f"from titancheck import OverrideDefinitions\n\n{body}")
     return path
 
 
