@@ -33,7 +33,7 @@ def main(first=1, seeds=2):
             layout,
             f"{layout}-{precision}-{seed}",
             ranks,
-            checks=["parity", "replicas", "data", *["resume"] * (seed == first)],
+            checks=["default", *["resume"] * (seed == first)],
             precision="native",
             stack="torchtitan",
         )

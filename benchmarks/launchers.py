@@ -27,6 +27,7 @@ SMALL = [
         [[f"--parallelism.{degree}_degree 2", f"--debug.seed {seed}"]],
         "",
         f"{degree}-{seed}",
+        checks=["completes"],
         stack="torchtitan",
     )
     for degree in DEGREES

@@ -54,7 +54,9 @@ def main():
         folder = Path(temporary)
         (folder / "alternate.py").write_text(ALTERNATE)
         case = OverrideDefinitions(
-            [["--training.steps 400", "--experimental.custom_import alternate"]], stack="torchtitan"
+            [["--training.steps 400", "--experimental.custom_import alternate"]],
+            stack="torchtitan",
+            checks=[],
         )
         # Half the steps go unrecorded, so this case fails by design.
         titancheck("run", "out", "--cases", write_cases(folder / "cases.py", [case]), cwd=folder)

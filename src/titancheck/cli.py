@@ -1,16 +1,18 @@
 """The command line. A subcommand's module is imported only when it is called, so that --help is instant."""
 
 import argparse
+import contextlib
 import importlib
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from titancheck import __version__
-from titancheck.errors import ExitCode, UsageError, did_you_mean
+from titancheck.errors import ExitCode, UsageError, describe_os_error, did_you_mean
 
 COMMANDS = {
     "run": "run the cases of a cases file",
@@ -24,6 +26,7 @@ COMMANDS = {
     "serve": "serve a Hugging Face folder over OpenAI's chat API",
     "init": "write a base config, cases, settings and a CI workflow",
 }
+_TRAINING = ("run", "verify", "baseline", "sft")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +48,9 @@ def parse(name: str, rest: list[str]) -> tuple[ModuleType, argparse.Namespace]:
     command.add_arguments(parser)
     # A command that takes trainer overrides after "--" says so with set_defaults(overrides=[]).
     cut = rest.index("--") if "--" in rest and parser.get_default("overrides") is not None else len(rest)
-    args = parser.parse_args(rest[:cut])
+    args = argparse.Namespace()
+    with _outdating(name, args):
+        parser.parse_args(rest[:cut], args)
     if cut < len(rest):
         args.overrides = rest[cut + 1 :]
     return command, args
@@ -59,7 +64,20 @@ def _dispatch(argv: list[str]) -> int:
         print(f"titancheck {__version__}" if name == "--version" else _overview())
         return ExitCode.PASSED
     command, args = parse(name, rest)
-    return int(command.main(args))
+    with _outdating(name, args):
+        return int(command.main(args))
+
+
+@contextlib.contextmanager
+def _outdating(command: str, args: argparse.Namespace) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, OSError):
+        if command in _TRAINING and getattr(args, "out", None):
+            from titancheck.report.write import mark_outdated
+
+            mark_outdated(Path(args.out))
+        raise
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,14 +86,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # messages hold × and ·, whatever the locale
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return ExitCode.USAGE_ERROR
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return ExitCode.INTERRUPTED
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
+    except (UsageError, OSError) as error:
+        from titancheck.report.clean import clean_text, inert
+
+        text = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        print(inert(clean_text(f"error: {text}")), file=sys.stderr)
+        return ExitCode.USAGE_ERROR
     except Exception:
         traceback.print_exc()
         print("This is a bug in titancheck. Please report it with the lines above.", file=sys.stderr)

@@ -20,6 +20,17 @@ class UsageError(Exception):
     """Bad usage, config or environment. The message names the cause and the fix; fronts print only that."""
 
 
+def near_miss(name: str, valid: Iterable[str]) -> str | None:
+    """For a name that may be someone else's: the valid one that it is too like to be meant."""
+    folded = {known.casefold(): known for known in valid}
+    return next(map(folded.get, difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.9)), None)
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f" {error.filename}" if error.filename else " a file"
+    return f"cannot use{place}: {error.strerror or error}. Choose places that are writable and have room."
+
+
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """A sentence to append to an error: the nearest valid name, else the first few."""
     names = sorted(valid)

@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing without harming theirs."""
 
 import codecs
+import contextlib
 import os
 import shutil
 import tomllib
@@ -33,14 +34,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise UsageError(f"{path}: its lists or tables are nested too deeply. Flatten them.") from None
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
-    """Readers see the old file or the new one, never half of it."""
+    """Readers see the old file or the new one, never half of it. It keeps the old one's mode."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         draft.write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

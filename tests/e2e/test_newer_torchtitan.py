@@ -8,7 +8,7 @@ from planting import NEWER_PYTHON, SMALL, copy_of_trainer, needs_newer, results_
 
 from titancheck import OverrideDefinitions
 from titancheck.launch.records import read_records
-from titancheck.plan.interpreter import release, survey
+from titancheck.plan.interpreter import packages_in, release, survey
 from titancheck.worker.protocol import Step
 
 PYTHON, pytestmark = NEWER_PYTHON, needs_newer
@@ -101,7 +101,7 @@ def case(name, *arguments, checks=("parity",), **more):
 
 @pytest.fixture(scope="module")
 def installed():
-    return survey(PYTHON, ["torchtitan"])[1]["torchtitan"]
+    return packages_in(survey(PYTHON, ["torchtitan"]))["torchtitan"]
 
 
 @pytest.fixture(scope="module")

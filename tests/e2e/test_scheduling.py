@@ -18,11 +18,22 @@ from titancheck import OverrideDefinitions as Case
 def generate_smoke_tests():
     short = "--training.steps 2"
     return [
-        Case([[short]], "", "llama", ngpu=1),
-        Case([[short, "--model.name qwen3"]], "", "qwen", ngpu=1),
+        Case([[short]], "", "llama", ngpu=1, checks=[]),
+        Case([[short, "--model.name qwen3"]], "", "qwen", ngpu=1, checks=[]),
         Case([[short]], "", "fsdp", checks=["parity"]),
-        *(Case([[short]], "", name) for name in ("one", "two")),
+        *(Case([[short]], "", name, checks=[]) for name in ("one", "two")),
+        Case([[short, "--training.dataloader.num_workers 1"]], "", "worker", ngpu=1, checks=[]),
+        Case([[short, "--experimental.custom_import hooks"]], "", "hooked", checks=["parity"]),
     ]
+"""
+HOOKS = """
+import os
+from torchtitan.models.llama3.model.model import FeedForward
+
+if os.environ.get("WORLD_SIZE") == "1":
+    from plain_path import FACTOR
+
+    FeedForward.forward = lambda self, x, stock=FeedForward.forward: FACTOR * stock(self, x)
 """
 QWEN = "models/qwen3/model/model.py"
 LLAMA = "models/llama3/model/model.py"
@@ -38,6 +49,7 @@ class Fork:
         self.env |= {
             "PYTHONPATH": str(self.root),
             "TITANCHECK_BACKEND": "cpu",
+            "TITANCHECK_LAUNCHER": "warm",
             "TITANCHECK_STACK": "torchtitan",
             "TITANCHECK_CACHE_DIR": str(home / "cache"),
             "TITANCHECK_POOL_DIR": str(home / "pool"),
@@ -126,6 +138,20 @@ def test_an_edit_never_meets_a_stale_reference(fork):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert path.stat().st_size == stat.st_size
     assert not from_cache()
+
+
+def test_what_only_a_reference_or_a_loaders_worker_runs_is_not_stale(fork):
+    (fork.home / "hooks.py").write_text(HOOKS)
+    (fork.home / "plain_path.py").write_text("FACTOR = 1\n")
+    fork.run("hooked,worker", "--changed-since", "HEAD")
+    (fork.home / "plain_path.py").write_text("FACTOR = 2.0\n")
+    said = fork.run("hooked", "--changed-since", "HEAD", code=1)
+    assert "plain_path.py changed" in said and "FAILED hooked · parity" in said
+
+    fork.end_forward_with(QWEN, "return +output")  # coverage would spare a case that has no worker
+    assert "chose worker: since it last passed, its code changed" in fork.run(
+        "worker", "--changed-since", "HEAD"
+    )
 
 
 def test_a_change_chooses_its_case_and_the_base_tells_who_broke_what(fork):

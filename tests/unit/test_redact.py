@@ -1,6 +1,6 @@
 import pytest
 
-from titancheck.redact import is_secret, redact
+from titancheck.worker.redact import is_secret, redact
 
 SECRET_NAMES = (
     "HF_TOKEN WANDB_API_KEY AWS_SECRET_ACCESS_KEY PGPASSWORD db_pass OBS_SK CI_JOB_JWT npmAuthToken"

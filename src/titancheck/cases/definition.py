@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+DEFAULT_CHECKS, ALL_CHECKS = "default", "all"
+
 
 @dataclass(frozen=True)
 class OverrideDefinitions:
@@ -18,7 +20,7 @@ class OverrideDefinitions:
     ngpu: int = 2
     disabled: bool = False
     _: KW_ONLY
-    checks: Sequence[str] = ("completes",)
+    checks: Sequence[str] = (DEFAULT_CHECKS,)
     env_vars: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
     needs: Sequence[str] = ()
@@ -34,3 +36,7 @@ class OverrideDefinitions:
     scenario: str | None = None
     expected_steps: Sequence[Sequence[int]] | None = None  # those that each run must take
     skip_rocm_test: bool = False  # upstream's case lists set it
+
+    def __post_init__(self) -> None:
+        if isinstance(self.checks, str):
+            object.__setattr__(self, "checks", [self.checks])

@@ -1,17 +1,25 @@
 """How long cases took, so that the longest start first and shards come out even."""
 
 import json
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import NonNegativeFloat
 
 from titancheck.cases.definition import OverrideDefinitions
-from titancheck.errors import UsageError
-from titancheck.files import read_text, write_own
+from titancheck.files import write_own
+from titancheck.strict import Strict, format_up_to, from_json
 
 FORMAT = 1
 _SIGNATURE = '"titancheck": "durations"'
+
+
+class _File(Strict):
+    titancheck: Literal["durations"] = "durations"
+    format: Annotated[int, format_up_to(FORMAT)]
+    seconds: dict[str, NonNegativeFloat]
 
 
 def durations_beside(cases_file: Path) -> Path:
@@ -23,26 +31,16 @@ def load_durations(path: Path) -> dict[str, float]:
     """Seconds by case name; none if there is no file."""
     if not path.exists():
         return {}
-    fix = "Delete it, and record it again with --save-durations."
-    try:
-        stored = json.loads(read_text(path))
-        if stored["format"] != FORMAT:
-            raise UsageError(f"{path} has format {stored['format']}, and this version reads {FORMAT}. {fix}")
-        durations = {name: float(seconds) for name, seconds in stored["seconds"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise UsageError(f"{path} is not a file of durations. {fix}") from None
-    for name, seconds in durations.items():
-        if not 0 <= seconds < math.inf:
-            raise UsageError(f"{path}: '{name}' cannot have taken {seconds} seconds. {fix}")
-    return durations
+    return from_json(_File, path, "Delete it, and record it again with --save-durations.").seconds
 
 
 def save_durations(path: Path, durations: Mapping[str, float]) -> None:
     """Record these, and keep what the file says of other cases."""
     merged = {**load_durations(path), **durations}
     seconds = {name: round(merged[name], 1) for name in sorted(merged)}
-    stored = {"titancheck": "durations", "format": FORMAT, "seconds": seconds}
-    write_own(path, json.dumps(stored, indent=1) + "\n", _SIGNATURE)
+    write_own(
+        path, json.dumps(_File(format=FORMAT, seconds=seconds).model_dump(), indent=1) + "\n", _SIGNATURE
+    )
 
 
 def expected_seconds(

@@ -58,6 +58,8 @@ def find_cases_file(named: Path | None) -> Path:
         raise UsageError(
             f"no Python file of cases at {path}. Name one with --cases, or run 'titancheck init'."
         )
+    if b"\0" in path.read_bytes():
+        raise UsageError(f"{path} is not UTF-8, which Python needs. Save it as UTF-8, not as UTF-16.")
     return path
 
 
@@ -121,7 +123,7 @@ def validate(cases: Sequence[OverrideDefinitions]) -> None:
         names[case.test_name.lower()] = case.test_name
     for case in cases:
         for need in case.needs:
-            if need not in names.values():
+            if names.get(need.lower()) != need:
                 raise UsageError(
                     f"case '{case.test_name}' needs the unknown case '{need}'. "
                     f"{did_you_mean(need, names.values())}"
@@ -198,5 +200,5 @@ def _users_code(path: Path, call: Callable[[], Any]) -> Any:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        line = lines[-1] if lines else getattr(error, "lineno", None) or 1
         raise UsageError(f"{path}:{line}: {type(error).__name__}: {error}. Correct that line.") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from titancheck.cases.arguments import parse_overrides, to_argv
-from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.definition import DEFAULT_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, chosen_suites, validate
 from titancheck.errors import UsageError
 from titancheck.worker.checkout import package_in
@@ -86,7 +86,7 @@ def _case(
     # Their launch script reads these. We start the trainer without it.
     recipe = {key: env.get(key.upper(), defaults.get(key)) for key in ("module", "config")}
     first = list(usual_arguments if fields.get("train_args") is None else fields["train_args"])
-    checks = list(own.get("checks", ()))
+    checks = list(own.get("checks", [DEFAULT_CHECKS]))
     for field, check in (("check_loss", "baseline"), ("check_resume", "resume")):
         if fields.get(field):
             checks.append(check)
@@ -110,8 +110,7 @@ def _case(
             [in_its_folder(word, name) for word in to_argv(parse_overrides([*named, *first, *words]))]
         )
     own |= {"override_args": runs, "env_vars": env, "disabled": bool(own.get("disabled"))}
-    if checks:
-        own["checks"] = checks
+    own["checks"] = checks
     return OverrideDefinitions(**own)
 
 

@@ -116,6 +116,7 @@ def _adopt(theirs: Any, checkout: Path) -> OverrideDefinitions:
         theirs.test_descr,
         name,
         theirs.ngpu,
+        checks=["completes"],  # as in upstream's own runner
         packages=["torchao"] if any("quantize." in converter for converter in converters) else [],
         skip_rocm_test=getattr(theirs, "skip_rocm_test", False),
     )

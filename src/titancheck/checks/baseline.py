@@ -30,7 +30,10 @@ def judge(trial: Trial) -> Verdict:
     if trial.mode == "record":
         baseline_file.save(path, {**now, "tolerance": _tolerance(trial)})
         return Verdict("baseline", "passed", f"recorded {len(now['steps'])} steps in {path}")
-    return compare(now, baseline_file.load(path if path.exists() else max(path.parent.glob("*.json"))))
+    then = baseline_file.load(path if path.exists() else max(path.parent.glob("*.json")))
+    # Recording never gives more, so a larger one was edited in, or is from a coarser precision.
+    ceiling = noise.precision_of(trial.runs[trained(trial)[0]]).ceiling
+    return compare(now, then | {"tolerance": min(then["tolerance"], ceiling)})
 
 
 def compare(now: Mapping[str, Any], then: Mapping[str, Any]) -> Verdict:

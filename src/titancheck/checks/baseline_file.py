@@ -3,50 +3,41 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from titancheck.errors import UsageError
-from titancheck.files import read_text, write_own
+from pydantic import Field
+
+from titancheck.checks.noise import BFLOAT16
+from titancheck.files import write_own
+from titancheck.strict import Strict, format_up_to, from_json
 
 FORMAT = 1
 KIND = "titancheck baseline"
-_FIELDS = {
-    "environment": dict,
-    "tolerance": float,
-    "step_seconds": float,
-    "peak_megabytes": int,
-    "steps": list,
-}
-_ROW = {"run", "step", "loss", "grad_norm"}
+
+
+class _Row(Strict):
+    run: int
+    step: int
+    loss: float | None
+    grad_norm: float
+
+
+class _File(Strict):
+    kind: Literal["titancheck baseline"]
+    format: Annotated[int, format_up_to(FORMAT)]
+    environment: dict[str, str]
+    tolerance: float = Field(ge=0, le=BFLOAT16.ceiling)
+    step_seconds: float = Field(gt=0)
+    peak_megabytes: int = Field(ge=0)
+    steps: list[_Row] = Field(min_length=1)
 
 
 def save(path: Path, baseline: Mapping[str, Any]) -> None:
-    head = {"kind": KIND, "format": FORMAT, **{name: baseline[name] for name in _FIELDS if name != "steps"}}
-    lines = [f"  {json.dumps(name)}: {json.dumps(value)}," for name, value in head.items()]
-    rows = ",\n".join(f"    {json.dumps(row)}" for row in baseline["steps"])
+    content = _File(**{"kind": KIND, "format": FORMAT, **baseline}).model_dump()
+    rows = ",\n".join(f"    {json.dumps(row)}" for row in content.pop("steps"))
+    lines = [f"  {json.dumps(name)}: {json.dumps(value)}," for name, value in content.items()]
     write_own(path, "\n".join(["{", *lines, '  "steps": [', rows, "  ]", "}", ""]), KIND)
 
 
 def load(path: Path) -> dict[str, Any]:
-    again = "Restore it, or run 'titancheck baseline record'."
-    try:
-        baseline = json.loads(read_text(path))
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. {again}") from None
-    if not isinstance(baseline, dict) or baseline.get("kind") != KIND:
-        raise UsageError(f"{path} is not a baseline. Move it out of that folder.")
-    if baseline.get("format") != FORMAT:
-        raise UsageError(
-            f"{path} has format {baseline.get('format')}, and this release reads {FORMAT}. "
-            "Upgrade titancheck."
-        )
-    for name, kind in _FIELDS.items():
-        if not isinstance(baseline.get(name), (kind, int) if kind is float else kind):
-            raise UsageError(f"{path}: '{name}' is missing or damaged. {again}")
-    if not all(map(_is_row, baseline["steps"])):
-        raise UsageError(f"{path}: a step is damaged. {again}")
-    return baseline
-
-
-def _is_row(row: object) -> bool:
-    return isinstance(row, dict) and all(isinstance(row.get(key, ""), int | float | None) for key in _ROW)
+    return from_json(_File, path, "Restore it, or run 'titancheck baseline record'.").model_dump()

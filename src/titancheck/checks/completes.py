@@ -62,12 +62,25 @@ def _other_steps(records: Records, expected: Sequence[int]) -> Flaw | None:
 
 
 def _not_finite(rank: RankRecords) -> Flaw | None:
-    start, end = rank.last(Start), rank.last(End)
-    if start and start.blank:
-        # One name for all layers, or those of the first few would hide the rest.
-        kinds = list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in start.blank))
-        text = f"parameters were never initialised on rank {rank.rank}, or start as NaN: {some(kinds)}"
-        return Flaw(text, "blank", rank.rank)
+    start, end, flaw = rank.last(Start), rank.last(End), _bad_number(rank)
+    if not start:
+        return flaw
+    # A buffer may be filled as the model first runs, so it counts if it stays blank or has done harm.
+    buffers = (
+        start.blank_buffers
+        if flaw
+        else [one for one in start.blank_buffers if end and one in end.blank_buffers]
+    )
+    for what, names in (("parameters", start.blank), ("buffers", buffers)):
+        if names:  # one name for all layers, or those of the first few would hide the rest
+            kinds = list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names))
+            text = f"{what} were never initialised on rank {rank.rank}, or start as NaN: {some(kinds)}"
+            return Flaw(text, "blank", rank.rank)
+    return flaw
+
+
+def _bad_number(rank: RankRecords) -> Flaw | None:
+    end = rank.last(End)
     for event in rank.all(Step):
         for value, words in (
             (event.local_loss, "loss"),
@@ -94,6 +107,8 @@ def _crash(records: Records) -> Flaw | None:
         first = (raised or exited)[0]
         done = first.last(Step) or first.last(Start)
         how = f"raised {first.the(Error).text}" if raised else f"exited with code {first.the(Exit).code}"
+        if (start := first.last(Start)) and start.blank_buffers and not first.last(End):
+            how += f"\nthese buffers were never initialised: {some(start.blank_buffers)}"
         step = done.step + 1 if done and not first.last(End) else None
         return Flaw(f"rank {first.rank} {how}", "crash", first.rank, step)
     if records.exit_code:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from titancheck.checks.trial import Check, each_run, needs_steps
+from titancheck.checks.trial import Check, always, each_run, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
 from titancheck.worker.protocol import Batch, Built
@@ -53,4 +53,4 @@ def compare(records: Records) -> Verdict:
     return Verdict("data", "passed", "; ".join(filter(None, found)), notes=tuple(notes[:3]))
 
 
-CHECK = Check("data", lambda trial: each_run(trial, compare), ["batches"], needs_steps)
+CHECK = Check("data", lambda trial: each_run(trial, compare), ["batches"], needs_steps, always)

@@ -1,29 +1,92 @@
 """Known defects of the stacks: which apply to a run, and what they look like."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, model_validator, with_config
+from typing_extensions import TypedDict
 
-from titancheck.errors import UsageError
-from titancheck.files import read_toml
-from titancheck.plan.code import Code, holds
+from titancheck.errors import UsageError, did_you_mean, near_miss
+from titancheck.plan import expression
+from titancheck.plan.code import Code, Pattern, holds
+from titancheck.plan.document import Document
+from titancheck.plan.rules import Condition, Versions
+from titancheck.strict import Name, Strict, format_up_to, one_of
 
 SHIPPED = Path(__file__).parent.parent / "data" / "known_defects.toml"
+_DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
+_FACTS = (*_DEGREES, "backend", "uses_npu", "ranks", "torch", "module", "config")  # and the config's keys
+_AS_TEXT = "text."  # before a fact's name: its value, or each of its values, as lower-case text
 
 
-@dataclass(frozen=True)
-class Defect:
-    id: str
-    summary: str
-    package: str
-    signature: Mapping[str, Any]  # "gradient_factor", "error", or figures that a plain test asserts
-    when: Mapping[str, Any] = field(default_factory=dict)  # empty: no case matches, a plain test names it
+def _factor(factor: str | float) -> str:
+    for part in str(factor).split("/", 1):
+        if part not in (*_DEGREES, "tokens", "accumulation") and not re.fullmatch(
+            r"\d*\.?\d*[1-9][\d.]*", part
+        ):
+            raise ValueError("Write a degree, tokens, accumulation or a number, or a quotient of two.")
+    return str(factor)
+
+
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class Signature(TypedDict, total=False):
+    gradient_factor: Annotated[str, BeforeValidator(_factor)]
+    wrong_gradients: Pattern
+    wrong_bias_update_at_step: int
+    spreads_from: Pattern
+    error: Pattern
+    loader_state_changes: Literal[True]
+    # For plain tests to assert.
+    equals: str
+    factor: float
+    wrong: str
+
+
+def _from_format_1(when: object) -> object:
+    """There, `when` was a table of values, with `,` for and, `|` for or, and `!` for not."""
+
+    def term(key: str, wanted: str) -> str:
+        for sign, word in ((",", " and "), ("|", " or ")):
+            if sign in wanted:
+                return f"({word.join(term(key, part.strip()) for part in wanted.split(sign))})"
+        if wanted.startswith("!"):
+            return f"not {term(key, wanted[1:])}"
+        return f"{key} {wanted}" if wanted[:1] in ("<", ">") else f"{wanted.lower()!r} in {_AS_TEXT}{key}"
+
+    return " and ".join(term(key, str(one)) for key, one in when.items()) if isinstance(when, dict) else when
+
+
+def _reads_facts(when: str) -> str:
+    for name in (name.removeprefix(_AS_TEXT) for name in expression.names_in(when or "true")):
+        if "." not in name and name not in _FACTS:
+            raise ValueError(f"'{name}' is neither a fact nor a dotted key. {did_you_mean(name, _FACTS)}")
+    return when
+
+
+class Defect(Strict):
+    id: Name
+    fixed: bool = False
+    summary: str = ""
+    package: Annotated[str, one_of(("torch", "torchtitan", "torchtitan-npu", "torchtitan_npu"))] = ""
+    signature: Signature = {}  # noqa: RUF012 (pydantic copies it)
+    # Empty: no case matches, and a plain test names it.
+    when: Annotated[Condition, BeforeValidator(_from_format_1), AfterValidator(_reads_facts)] = ""
     source: str = ""
-    versions: str = ""
-    code: Sequence[Code] = ()  # that causes it
+    versions: Versions = ""
+    code: list[Code] = []  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (
+            self.fixed or (self.summary and self.package and self.signature and (self.versions or self.code))
+        ):
+            raise ValueError(
+                "a [[defect]] is malformed. It needs summary, package, signature, and versions or code."
+            )
+        return self
 
     def is_in(self, version: str, sources: Sequence[Path], model: str = "*") -> bool:
         listed = not self.versions or SpecifierSet(self.versions).contains(version, prereleases=True)
@@ -34,29 +97,21 @@ class Defect:
         return f"{self.id}: {self.summary} ({', '.join(about)})"
 
 
+class _File(Strict):
+    format: Annotated[int, format_up_to(2)] = 1
+    defect: list[Defect] = []  # noqa: RUF012
+
+
 def load_defects(extra: Iterable[Path] = ()) -> dict[str, Defect]:
     """By id. A later file replaces an entry, or withdraws it with `fixed = true`."""
     defects: dict[str, Defect] = {}
-    for path in (SHIPPED, *extra):
-        table = read_toml(path)
-        if table.get("format", 1) != 1:
-            raise UsageError(
-                f"{path} has format {table['format']}, and this release reads 1. Upgrade titancheck."
-            )
-        for entry in table.get("defect", []):
-            try:
-                if entry.pop("fixed", False):
-                    defects.pop(entry["id"], None)
-                    continue
-                defect = Defect(**entry | {"code": [Code(**one) for one in entry.get("code", ())]})
-                SpecifierSet(defect.versions)
-            except (TypeError, KeyError, AttributeError, InvalidSpecifier) as error:
-                raise UsageError(
-                    f"{path}: a [[defect]] is malformed ({error}). It needs id, summary, package, "
-                    "signature, and versions or code."
-                ) from None
+    for document in map(Document, (SHIPPED, *extra)):
+        for index, defect in enumerate(document.read(_File).defect):
+            if defect.fixed and defect.id not in defects:
+                message = f"no known defect has the id '{defect.id}'. {did_you_mean(defect.id, defects)}"
+                raise document.error(f"defect.{index}.id", message)
             defects[defect.id] = defect
-    return defects
+    return {id_: defect for id_, defect in defects.items() if not defect.fixed}
 
 
 def matching(
@@ -68,23 +123,32 @@ def matching(
         for defect in defects
         if defect.when
         and (version := versions.get(defect.package.replace("-", "_")))
-        and all(_holds(str(wanted), facts.get(key)) for key, wanted in defect.when.items())
+        and _holds(defect, facts)
         and defect.is_in(version, sources, facts.get("model.name", "*"))
     ]
 
 
-def _holds(wanted: str, value: Any) -> bool:
-    """`>1` compares, `!` negates, `,` is and, `|` is or. Other text equals the value, or is in its list."""
-    if "," in wanted:
-        return all(_holds(part.strip(), value) for part in wanted.split(","))
-    if "|" in wanted:
-        return any(_holds(part.strip(), value) for part in wanted.split("|"))
-    if wanted.startswith("!"):
-        return not _holds(wanted[1:], value)
-    if wanted.startswith(">"):
-        return value is not None and float(value) > float(wanted[1:])
-    items: Sequence[Any] = value if isinstance(value, list) else str(value).split(",")
-    return wanted.lower() in (str(item).lower() for item in items)
+def _holds(defect: Defect, facts: Mapping[str, Any]) -> bool:
+    known = dict(facts)
+    for name in expression.names_in(defect.when):
+        key = name.removeprefix(_AS_TEXT)
+        if key not in facts and not defect.code and (meant := near_miss(key, facts)):
+            raise UsageError(
+                f"the known defect {defect.id} reads the unknown key '{key}'. Did you mean '{meant}'?"
+            )
+        if key != name:
+            value = facts.get(key)
+            known[name] = [
+                str(one).lower() for one in (value if isinstance(value, list) else str(value).split(","))
+            ]
+    try:
+        return expression.holds(defect.when, known)
+    except expression.MissingFactError:  # this trainer has no such setting, or the run never got that far
+        return False
+    except (ArithmeticError, TypeError) as error:
+        raise UsageError(
+            f"the condition of the known defect {defect.id} fails: {error}. Correct it."
+        ) from None
 
 
 def gone(defect: Defect) -> str:

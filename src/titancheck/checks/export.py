@@ -13,8 +13,13 @@ from titancheck.worker.protocol import CompareExport, ExportFindings, Intents
 PROBES = ("state", "final_weights")
 
 
+def _run(trial: Trial) -> int:
+    """The last that exports, else the last."""
+    return max(trained(trial), key=lambda run: (trial.runs[run].run.exports, run))
+
+
 def obstacle(trial: Trial) -> str:
-    if not trained(trial) or trial.runs[trained(trial)[-1]].built.exportable:
+    if not trained(trial) or trial.runs[_run(trial)].built.exportable:
         return needs_steps(trial)
     return "export knows the transformers form of llama3 and dense qwen3 only"
 
@@ -24,7 +29,7 @@ def judge(trial: Trial) -> Verdict:
         return Verdict(
             "export", "failed", f"{trial.plan.target.python} has no transformers. Install it there."
         )
-    run = trained(trial)[-1]
+    run = _run(trial)
     saver = own = trial.runs[run]
     if not own.run.exports:
         exporting = Intents(export=True, steps=min(own.run.steps, 2))
@@ -79,4 +84,4 @@ def judge_folder(answer: ExportFindings) -> Verdict:
     return Verdict("export", "passed", detail)
 
 
-CHECK = Check("export", judge, PROBES, obstacle)
+CHECK = Check("export", judge, PROBES, obstacle, lambda trial: any(one.run.exports for one in trial.runs))

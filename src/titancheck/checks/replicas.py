@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Literal
 
-from titancheck.checks.trial import Check, Trial, needs_steps, some, trained, worst
+from titancheck.checks.trial import Check, Trial, always, needs_steps, some, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.worker.protocol import State
@@ -68,4 +68,4 @@ def judge(trial: Trial) -> Verdict:
     return worst([_judge_run(trial, run) for run in trained(trial)])
 
 
-CHECK = Check("replicas", judge, ["state"], needs_steps)
+CHECK = Check("replicas", judge, ["state"], needs_steps, always)

@@ -20,7 +20,7 @@ from titancheck.checks.trial import (
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import End, Intents, Start, Step
+from titancheck.worker.protocol import End, Intents, LoaderStateChanged, Start, State, Step
 
 PROBES = ("batches", "state", "optimizer")
 USABLE_STEPS = range(3, 13)
@@ -28,26 +28,69 @@ OWN_STEPS = 6
 _STATE: dict[Literal["weights", "optimizer"], str] = {"weights": "weights", "optimizer": "optimizer states"}
 
 
+def _saves(records: Records) -> bool:
+    return records.run.saves and not (records.run.exports or records.run.seed_checkpoint)
+
+
 def judge(trial: Trial) -> Verdict:
-    run = trained(trial)[0]
+    run = min(trained(trial), key=lambda run: (not _saves(trial.runs[run]), run))
+    verdict, defects = _judge_run(trial, run, ""), trial.defects(run)
+    counting = [one for one in defects if "wrong_bias_update_at_step" in one.signature]
+    if verdict.status == "failed" and counting:  # it is that defect only if all is well without it
+        rest = _judge_run(trial, run, " without the defect")
+        known = replace(
+            verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {counting[0]}"
+        )
+        verdict = rest if rest.status == "failed" else known
+    launches = (rank for records in trial.launches for rank in records.ranks)
+    if verdict.status == "passed" and any(rank.last(LoaderStateChanged) for rank in launches):
+        detail = (
+            "a loader's worker changes its state after handing it out, so what is saved depends on timing"
+        )
+        for defect in (one for one in defects if "loader_state_changes" in one.signature):
+            return replace(verdict, status="known_defect", detail=f"{detail}\nknown defect {defect}")
+        return replace(verdict, status="failed", detail=f"{detail}\nhave its state_dict return copies")
+    return verdict
+
+
+def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
+    """With a `suffix`, a pipeline's shape inference leaves no trace."""
     own = trial.runs[run]
+
+    def launch(label: str, intents: Intents, stop: int | None = None, ranks: int | None = None) -> Records:
+        dump = ("unbroken" if label == "unbroken" else "resume") + suffix.replace(" ", "-")
+        return trial.launch(
+            Variant(
+                label + suffix,
+                run,
+                ranks,
+                PROBES,
+                intents,
+                stop_after=stop,
+                keep_buffers=bool(suffix),
+                dump=dump,
+            )
+        )
+
     repeatable = Intents(
         seeded=own.run.seed is None,
         steps=None if own.run.steps in USABLE_STEPS else OWN_STEPS,
         deterministic=trial.plan.target.backend != "cpu" and not own.run.deterministic,
     )
     # The case's own run serves as the unbroken one, unless it began from what an earlier run left.
-    as_it_is = repeatable == Intents() and not run
-    unbroken = own if as_it_is else trial.launch(Variant("unbroken", run, probes=PROBES, intents=repeatable))
+    as_it_is = (
+        repeatable == Intents()
+        and not (run or suffix)
+        and own.ranks[0].last(State)
+        and own.ranks[0].the(State).optimizer
+    )
+    unbroken = own if as_it_is else launch("unbroken", repeatable)
     last = unbroken.run.steps
     first = max(1, last // 3)
     second = max(first + 1, 2 * last // 3)
 
     def leg(label: str, stop: int | None) -> Records:
-        intents = replace(repeatable, resume=True, save_every=stop)
-        return trial.launch(
-            Variant(label, run, probes=PROBES, intents=intents, stop_after=stop, dump="resume")
-        )
+        return launch(label, replace(repeatable, resume=True, save_every=stop), stop)
 
     legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
     notes = changes("resume", legs[0], own)
@@ -62,7 +105,13 @@ def judge(trial: Trial) -> Verdict:
             f"to {tolerance:.0e}"
         )
     step, problem = compare(unbroken, legs, tolerance)
-    other = _other_layout(trial, run, repeatable, second) if not problem else None
+    other = None
+    if not problem and (elsewhere := _other_layout(trial, run)):
+        # The loader's state is tied to the data-parallel degree.
+        loading = replace(
+            repeatable, resume=True, without_loader_state=True, layout=elsewhere[1], global_batch=-1
+        )
+        other = launch("other layout", loading, second, elsewhere[0])
     if other and (difference := _restored(other, legs[1], second)):
         step, problem = second, f"loaded under another layout ({other.layout}), {difference}"
     if problem:
@@ -135,16 +184,14 @@ def _tolerance(first_leg: Records, unbroken: Records) -> float:
     return min(precision.margin * max(seen, precision.epsilon), precision.ceiling)
 
 
-def _other_layout(trial: Trial, run: int, repeatable: Intents, step: int) -> Records | None:
+def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:
     ranks, layout = reference_layout(trial, run)
     own = trial.runs[run]
     if ranks == 1 and (len(own.ranks) == 1 or own.built.optimizer_sharded_only):
         ranks = 2
-    if ranks > trial.settings.ngpu or (not layout and own.layout == f"dp_shard={ranks}"):
+    if ranks > trial.plan.most_ranks or (not layout and own.layout == f"dp_shard={ranks}"):
         return None
-    # The loader's state is tied to the data-parallel degree.
-    loading = replace(repeatable, resume=True, without_loader_state=True, layout=layout, global_batch=-1)
-    return trial.launch(Variant("other layout", run, ranks, PROBES, loading, stop_after=step, dump="resume"))
+    return ranks, layout
 
 
-CHECK = Check("resume", judge, PROBES, needs_steps)
+CHECK = Check("resume", judge, PROBES, needs_steps, lambda trial: any(map(_saves, trial.runs)))

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.checks.defects import Defect
-from titancheck.checks.verdict import Verdict
+from titancheck.checks.verdict import STATUSES, Verdict
 from titancheck.launch.records import Records
 from titancheck.plan.planning import Plan
 from titancheck.plan.settings import Settings
@@ -26,6 +26,7 @@ class Variant:
     parity: ParityProbe | None = None
     nudge: float = 0.0  # moves the starting weights by up to this share
     stop_after: int | None = None
+    keep_buffers: bool = False  # through a pipeline's shape inference
     dump: str = ""  # variants that name the same one share a dump folder
     cached: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
@@ -49,6 +50,7 @@ class Trial(Protocol):
     plan: Plan
     settings: Settings
     runs: list[Records]
+    launches: list[Records]  # those of the checks too
     mode: str  # "suite", "verify", or "record" for baselines
 
     def launch(self, variant: Variant) -> Records:
@@ -66,13 +68,18 @@ class Check:
     name: str
     judge: Callable[[Trial], Verdict]
     probes: Sequence[str] = ()  # what the case's own runs must record, as in a Variant
-    # Why the check cannot judge this case. That fails it, unless the case asked for "all".
+    # Why the check cannot judge this case. That fails a case which names the check.
     obstacle: Callable[[Trial], str] = lambda _: ""
+    by_default: Callable[[Trial], bool] | None = None  # whether a case that names no checks gets it
 
 
 def trained(trial: Trial) -> list[int]:
     """The runs that took steps; one that only writes a seed checkpoint takes none."""
     return [index for index, records in enumerate(trial.runs) if records.ranks[0].all(Step)]
+
+
+def always(_: Trial) -> bool:
+    return True
 
 
 def needs_steps(trial: Trial) -> str:
@@ -108,6 +115,4 @@ def each_run(trial: Trial, compare: Callable[[Records], Verdict]) -> Verdict:
 
 
 def worst(verdicts: Sequence[Verdict]) -> Verdict:
-    return min(
-        verdicts, key=lambda verdict: ("failed", "known_defect", "passed", "not_run").index(verdict.status)
-    )
+    return min(verdicts, key=lambda verdict: STATUSES.index(verdict.status))

@@ -9,9 +9,9 @@ from importlib import metadata
 from pathlib import Path
 
 from titancheck.errors import ExitCode, UsageError
-from titancheck.files import read_text, read_toml
-from titancheck.redact import redact
+from titancheck.files import read_text, read_toml, write_atomic
 from titancheck.report.write import writing_to
+from titancheck.worker.redact import redact
 
 DATA = Path(__file__).parent.parent / "data"
 SETTINGS = {"cases": "titancheck_cases.py", "config_path": "base_test.toml"}
@@ -85,9 +85,7 @@ def _create(path: Path, text: str) -> bool:
         print(f"kept  {path}")
         return False
     with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
+        write_atomic(path, text)
     print(f"wrote {path}")
     return True
 
@@ -110,8 +108,9 @@ def _add_settings(project: Path, present: dict[str, object] | None) -> list[str]
     before = project.read_bytes()
     if present is None and _can_append(project, table):
         addition = ("\n" if before.endswith(b"\n") else "\n\n") + table
-        with writing_to(project), project.open("ab") as file:
-            file.write(addition.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
+        with writing_to(project):  # resolved, so that a link stays one
+            ending = "\r\n" if b"\r\n" in before else "\n"
+            write_atomic(project.resolve(), before + addition.replace("\n", ending).encode())
         print(f"added [tool.titancheck] to the end of {project}")
         return []
     print(f"kept  {project}")

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,7 @@ from titancheck.plan.preflight import Candidate, Inspector, Problem, check_confi
 from titancheck.plan.rules import rule_table, stack_rules
 from titancheck.plan.scenario_file import read_scenarios
 from titancheck.plan.scenarios import check_scenario, probe_scenario
-from titancheck.plan.settings import Settings, add_flags, load_settings
+from titancheck.plan.settings import USUAL_RANKS, Settings, add_flags, load_settings
 from titancheck.worker.protocol import Inspections
 
 SETTINGS = (
@@ -88,7 +89,7 @@ def _check_training(
     settings: Settings, overrides: Sequence[Override], problems: list[Problem], *, static: bool
 ) -> str:
     """Adds to `problems`, and says what was checked."""
-    path = default_config_path(settings)
+    path, ranks = default_config_path(settings), settings.ngpu or USUAL_RANKS
     read_toml(path)
     try:
         target = find_target(settings, static=static)
@@ -97,8 +98,8 @@ def _check_training(
         target, static = find_target(settings, static=True), True
     stack = find_stack(target, settings.stack)
     problems += check_environment(target, [stack], None if static else Path.cwd())
-    if not static and 0 < len(target.devices) < settings.ngpu:
-        remark = f"--ngpu is {settings.ngpu}, and this machine has {len(target.devices)} devices to use."
+    if not static and 0 < len(target.devices) < ranks:
+        remark = f"--ngpu is {ranks}, and this machine has {len(target.devices)} devices to use."
         problems.append(
             Problem("environment", "", f"{remark} Lower it, or pass --static to plan for another.")
         )
@@ -106,11 +107,11 @@ def _check_training(
     inspector = Inspector(
         target, stack, ask, None if settings.no_cache else settings.cache_root, Path.cwd(), {}
     )
-    generated = stand_ins(settings.cache_root)
-    problems += check_configs(
-        inspector, [Candidate(path, overrides, settings.ngpu, "command line", generated, first_run=True)]
-    )
+    with tempfile.TemporaryDirectory(prefix="titancheck-") as scratch:
+        generated = stand_ins(Path(scratch) if settings.no_cache else settings.cache_root)
+        candidate = Candidate(path, overrides, ranks, "command line", generated, first_run=True)
+        problems += check_configs(inspector, [candidate])
     return (
-        f"{path} suits {stack.name} {stack.version} on {settings.ngpu} ranks\n"
+        f"{path} suits {stack.name} {stack.version} on {ranks} ranks\n"
         f"backend {target.backend}: {target.backend_reason}"
     )

@@ -12,10 +12,11 @@ from titancheck.report import comment, gate, markdown, store
 from titancheck.report.annotations import annotations
 from titancheck.report.clean import clean
 from titancheck.report.index import write_index
-from titancheck.report.merge import holds_results, merge, read_suite
+from titancheck.report.merge import merge
 from titancheck.report.model import Results
+from titancheck.report.sources import find_results
 from titancheck.report.terminal import shown, summary_lines
-from titancheck.report.write import claim, write_reports, write_views, writing_to
+from titancheck.report.write import claim, holding, write_reports, write_views, writing_to
 
 _GATE_OPTIONS = (
     "out",
@@ -65,20 +66,26 @@ def main(args: argparse.Namespace) -> int:
     if args.job_summary and not os.environ.get("GITHUB_STEP_SUMMARY"):
         raise UsageError("--job-summary needs GITHUB_STEP_SUMMARY. Outside GitHub Actions, read summary.md.")
     thread = comment.find_thread(os.environ) if args.comment else None
-    parts = {source: read_suite(source) for source in _sources(args.folders, args.out)}
+    parts = find_results(args.folders, args.out)
     first, *others = parts
     whole_run = not others and not parts[first].shard and (first / store.FILE_NAME).exists()
     in_place = whole_run and (args.out or first).resolve() == first
     if not in_place and args.out and args.out.resolve() in parts:
         raise UsageError(f"--out {args.out} holds results to be merged. Choose a folder of its own.")
     folder = args.out or (first if in_place else Path.cwd())
-    results = _judged(merge(parts, folder), args)
+    merged = merge(parts, folder)
+    results = gate.decide(replace(merged, suite=args.title or merged.suite), load_settings(vars(args)))
 
-    if args.out and not in_place:
-        claim(folder)
-        write_reports(results, folder, html=True, attempt=args.attempt)
-    elif in_place:
-        write_views(results, folder, html=True, attempt=args.attempt)
+    if in_place:
+        with holding(folder):
+            write_views(results, folder, html=True, attempt=args.attempt)
+    elif args.out:
+        with holding(folder):
+            if (folder / store.FILE_NAME).exists() and not store.load(folder).merged_from:
+                raise UsageError(f"--out {args.out} holds the results of a run. Choose a folder of its own.")
+            claim(folder)
+            origins = tuple(os.path.relpath(source, folder.resolve()) for source in parts)
+            write_reports(replace(results, merged_from=origins), folder, html=True, attempt=args.attempt)
     else:
         print("No reports are written: --out DIR asks for them.")
     print("\n".join(summary_lines(results, folder)), flush=True)
@@ -89,29 +96,6 @@ def main(args: argparse.Namespace) -> int:
         print(f"error: {error}", file=sys.stderr)
         return verdict or ExitCode.USAGE_ERROR  # a red gate stays the news
     return verdict
-
-
-def _sources(folders: list[Path], out: Path | None) -> list[Path]:
-    sources = []
-    for folder in folders:
-        below = filter(holds_results, sorted(folder.glob("*/")))
-        if holds_results(folder):
-            sources.append(folder)
-        elif folder.name == store.FILE_NAME and folder.is_file():
-            sources.append(folder.parent)
-        elif inputs := [path for path in below if not out or path.resolve() != out.resolve()]:
-            sources += inputs
-        else:
-            raise UsageError(f"{folder} holds no {store.FILE_NAME}. Name the output folder of a run.")
-    return [source.resolve() for source in sources]
-
-
-def _judged(results: Results, args: argparse.Namespace) -> Results:
-    settings = load_settings(vars(args))
-    problems = [*results.problems, *gate.missing_evidence(results, settings.require)]
-    if settings.fail_on_flaky:
-        problems += gate.flaky_problems(results)
-    return replace(results, suite=args.title or results.suite, problems=tuple(dict.fromkeys(problems)))
 
 
 def _publish(results: Results, folder: Path, args: argparse.Namespace, thread: comment.Thread | None) -> None:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from titancheck.report import gate, terminal, write
-    from titancheck.report.clean import clean_text
+    from titancheck.report.clean import clean_text, inert
     from titancheck.report.model import Results
     from titancheck.sft.pipeline import STAGES, open_pipeline
     from titancheck.sft.reuse import REUSED
@@ -57,14 +57,9 @@ def main(args: argparse.Namespace) -> int:
                 say(f"{result.status.upper()} {stage} ({took})")
                 for check in result.checks if result.status != "failed" else ():
                     notes = [note for note in check.notes if note != REUSED]
-                    say(
-                        clean_text(
-                            "\n    ".join([f"  {check.name}: {check.detail}".replace("\n", "\n    "), *notes])
-                        )
-                    )
-            results = replace(
-                results, complete=True, problems=gate.missing_evidence(results, settings.require)
-            )
+                    lines = [f"  {check.name}: {check.detail}".replace("\n", "\n    "), *notes]
+                    say(inert(clean_text("\n    ".join(lines))))
+            results = gate.decide(replace(results, complete=True), settings)
         finally:
             results = replace(
                 results, environment=pipeline.environment, seconds=time.time() - results.started
@@ -73,4 +68,4 @@ def main(args: argparse.Namespace) -> int:
     say("\n".join(terminal.summary_lines(results, args.out)))
     if pipeline.misused:
         return ExitCode.USAGE_ERROR
-    return ExitCode.PASSED if gate.is_green(results) else ExitCode.FAILED
+    return gate.exit_code(results)

@@ -8,6 +8,7 @@ from typing import Any
 
 from titancheck.errors import ExitCode, UsageError
 from titancheck.plan.settings import add_flags, load_settings
+from titancheck.report.clean import inert
 from titancheck.triage.batch import STDIN, Triaged, triage_paths
 from titancheck.triage.cascades import link_cascades
 from titancheck.triage.diagnosis import Diagnosis
@@ -29,7 +30,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("name a log or a folder, or pipe a log in. See 'titancheck triage --help'.")
     signatures = load_signatures(load_settings(vars(args)).signatures)
     results = link_cascades(triage_paths(args.paths or [STDIN], signatures))
-    print(json.dumps(_as_json(results), indent=2) if args.json else "\n".join(_as_text(results)))
+    print(json.dumps(_as_json(results), indent=2) if args.json else inert("\n".join(_as_text(results))))
     failed = any(result.diagnosis.failed for result in results)
     return ExitCode.FAILED if failed and args.exit_code else ExitCode.PASSED
 

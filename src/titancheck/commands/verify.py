@@ -6,7 +6,7 @@ from typing import Any
 
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
-from titancheck.plan.settings import add_flags, load_settings
+from titancheck.plan.settings import USUAL_RANKS, add_flags, load_settings
 from titancheck.worker.protocol import Intents
 
 NAME = "verify"
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace, **more: Any) -> int:
         [args.overrides],
         " ".join(args.overrides) or "the base config",
         NAME,
-        settings.ngpu,
+        settings.ngpu or USUAL_RANKS,
         checks=[name.strip() for name in flags["checks"].split(",")],
         precision=flags.get("precision", "float32"),
         reference=[flags.get("reference", "")],

@@ -18,7 +18,7 @@ _OURS = re.compile(r"([0-9a-f]{64})(\.draft)?")  # nothing else is ever removed
 
 
 class Cache:
-    """Safe between threads and processes. The key must hold everything on which the files depend."""
+    """Safe between threads and processes. What the key lacks, `is_current` must look at."""
 
     def __init__(self, root: Path, megabytes: int, enabled: bool = True) -> None:
         self._folder = root / "entries-v1"
@@ -31,6 +31,7 @@ class Cache:
         destination: Path,
         compute: Callable[[Path], bool],
         cancel: threading.Event | None = None,
+        is_current: Callable[[Path], bool] = lambda _: True,
     ) -> bool:
         """Fill the empty folder `destination`, and say whether that was from the cache.
 
@@ -50,7 +51,7 @@ class Cache:
                     f"cannot use the cache in {self._folder.parent}: {error.strerror}. "
                     "Choose another folder with --cache-dir, or pass --no-cache."
                 ) from None
-            if _is_intact(entry):
+            if _is_intact(entry) and is_current(entry / "files"):
                 shutil.copytree(entry / "files", destination, dirs_exist_ok=True)
                 (entry / _MANIFEST).touch()  # the least recently used go first
                 return True

@@ -4,11 +4,13 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from titancheck.errors import UsageError
 
+SESSION_LOCK = ".titancheck-session.lock"
 _POLL_SECONDS = 0.01
 
 
@@ -36,14 +38,34 @@ def try_lock(path: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def sole_use(path: Path) -> Iterator[None]:
-    """Holds the output folder that `path` is in: two runs there would judge each other's records."""
-    with try_lock(path) as held:
-        if not held:
-            raise UsageError(
-                f"another run is using {path.parent}. Wait for it, or choose another output folder."
-            )
-        yield
+def sole_use(folder: Path, owner: str = "") -> Iterator[None]:
+    """Two runs in one folder would judge each other's records. The processes of one `owner` share it."""
+    path, entering = folder / SESSION_LOCK, folder / f"{SESSION_LOCK}.entry"
+    with ExitStack() as held:
+        with lock(entering):
+            file = held.enter_context(path.open("a+b", buffering=0))
+            if _is_free(file):
+                file.truncate(0)
+                file.write(owner.encode())
+            elif not owner or path.read_bytes() != owner.encode():
+                raise UsageError(
+                    f"another run is using {folder}. Wait for it, or choose another output folder."
+                )
+            fcntl.flock(file, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            with suppress(OSError), lock(entering):
+                if _is_free(file):
+                    path.unlink()
+                file.close()
+
+
+def _is_free(file: BinaryIO) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 @contextmanager

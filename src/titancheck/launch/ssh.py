@@ -1,5 +1,6 @@
 """One torchrun agent on each named host, reached over ssh, for machines that have no scheduler."""
 
+import base64
 import os
 import shlex
 import shutil
@@ -19,25 +20,37 @@ CARRIED = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"),
     *("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ASCEND_AICPU_PATH", "ASCEND_TOOLKIT_HOME"),
 )
-# Keeps ssh's input open for as long as ssh lives. The remote guard ends the ranks when that closes.
-_HOLD_INPUT = "import subprocess as s, sys; sys.exit(s.Popen(sys.argv[1:], stdin=s.PIPE).wait())"
+# Sends the variables down ssh's input, since other users can read a command line. It then keeps that
+# input open for as long as ssh lives: the remote guard ends the ranks when it closes.
+_SENT = "TITANCHECK_SSH_INPUT"
+_HOLD_INPUT = (
+    f"import os, subprocess as s, sys; line = os.environb.pop(b'{_SENT}'); "
+    "ssh = s.Popen(sys.argv[1:], stdin=s.PIPE); ssh.stdin.write(line + b'\\n'); ssh.stdin.flush(); "
+    "sys.exit(ssh.wait())"
+)
+_TAKE_VARIABLES = 'read -r line && eval "$(printf %s "$line" | base64 -d)"'
 
 
-def ssh_command(job: Job, node: int, settings: Settings) -> list[str]:
+def ssh_input(job: Job, settings: Settings) -> dict[str, str]:
     env = {name: os.environ[name] for name in CARRIED if name in os.environ}
     if settings.devices:
         env |= only_devices(job.target.backend, settings.devices)
-    env |= {**job.env, **job.placement}
+    exports = shlex.join(
+        ["export", *(f"{name}={value}" for name, value in {**env, **job.env, **job.placement}.items())]
+    )
+    return {_SENT: base64.b64encode(os.fsencode(exports)).decode()}
+
+
+def ssh_command(job: Job, node: int, settings: Settings) -> list[str]:
     agent = [
-        *("env", *(f"{name}={value}" for name, value in env.items())),
-        *(sys.executable, "-P", str(GUARD), str(GRACE_SECONDS)),
+        *(sys.executable, "-P", str(GUARD), str(GRACE_SECONDS), ""),
         *torchrun_command(job, node, settings.hosts[0].rpartition("@")[2]),
     ]
-    script = f"{require_shared(job)}; cd {shlex.quote(str(job.cwd))} && exec {shlex.join(agent)}"
+    enter = f"{_TAKE_VARIABLES} && cd {shlex.quote(str(job.cwd))}"
     return [
         *(sys.executable, "-I", "-c", _HOLD_INPUT),
         *("ssh", *settings.ssh_args, "-T", "-o", "BatchMode=yes", "--", settings.hosts[node]),
-        shlex.join(["sh", "-c", script]),
+        shlex.join(["sh", "-c", f"{require_shared(job)}; {enter} && exec {shlex.join(agent)}"]),
     ]
 
 
@@ -67,9 +80,10 @@ class SshLauncher:
 
     def start(self, job: Job) -> Running:
         commands = [ssh_command(job, node, self._settings) for node in range(job.nnodes)]
+        env = {**job.env, **ssh_input(job, self._settings)}  # the guard masks what is secret in job.env
         self._turn.acquire()
         try:
-            return _Turn([Supervised(command, job.log) for command in commands], self._turn)
+            return _Turn([Supervised(command, job.log, env) for command in commands], self._turn)
         except BaseException:
             self._turn.release()
             raise

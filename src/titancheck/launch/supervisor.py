@@ -25,7 +25,7 @@ class Supervised:
     ) -> None:
         with log.open("ab") as output:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", str(GUARD), str(grace), *command],
+                [sys.executable, "-P", str(GUARD), str(grace), str(log.absolute()), *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -1,6 +1,7 @@
 """Follows one launch to its end: merges its logs, and stops it on a timeout or a hang."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import threading
@@ -11,11 +12,12 @@ from typing import BinaryIO
 from titancheck.launch.job import Job, Running
 from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import read_records
+from titancheck.worker.logfile import HEAD_BYTES
 from titancheck.worker.protocol import Exit, Hello
 
 _POLL_SECONDS = 0.01
 _LOOK_SECONDS = 0.2
-_PIECE = 1 << 20
+_LAST_WORDS_SECONDS = 3.0
 
 
 class _Tail:
@@ -26,13 +28,26 @@ class _Tail:
 
     def copy(self, log: BinaryIO, to_the_end: bool = False) -> None:
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as source:
+            if to_the_end:
+                _await_writer(source)
             source.seek(self._offset)
-            while line := source.readline(_PIECE):
-                if not (line.endswith(b"\n") or to_the_end or len(line) == _PIECE):
-                    break
-                self._offset += len(line)
-                # torch prefixes its own tracebacks in the same way.
-                log.write(self._prefix + line.removeprefix(self._prefix).removesuffix(b"\n") + b"\n")
+            # Past its head, a log is rewritten until the end.
+            text = source.read(-1 if to_the_end else max(HEAD_BYTES - self._offset, 0))
+            text = text if to_the_end else text[: text.rfind(b"\n") + 1]
+            self._offset += len(text)
+            if text:  # torch prefixes its own tracebacks in the same way
+                lines = (b"\n" + text.removesuffix(b"\n")).replace(b"\n" + self._prefix, b"\n")
+                log.write(lines.replace(b"\n", b"\n" + self._prefix)[1:] + b"\n")
+
+
+def _await_writer(source: BinaryIO) -> None:
+    """A child that a rank left behind may hold its output open for ever."""
+    deadline = time.monotonic() + _LAST_WORDS_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(source, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            time.sleep(0.002)
 
 
 def watch(
@@ -43,13 +58,17 @@ def watch(
     hang_timeout: float,
     cancel: threading.Event,
     local: bool,
+    cold: bool = False,
 ) -> tuple[int, str, float]:
-    """The exit code, why we stopped it if we did, and the seconds that it ran outside a queue."""
+    """The exit code, why we stopped it if we did, and the seconds that it ran outside a queue.
+
+    A `cold` launch gets `hang_timeout` more for its imports, which cost a forked one nothing.
+    """
     tails = [_Tail(job.folder / f"rank{rank}.log", b"[rank%d]: " % rank) for rank in range(job.ranks)]
     tails.append(_Tail(job.log, b""))
     signs = [tail.path for tail in tails] + [job.folder / f"rank{rank}.jsonl" for rank in range(job.ranks)]
-    began = moved = looked = time.monotonic()
-    size, stopped = 0, ""
+    began = moved = looked = launched = time.monotonic()
+    seen, stopped = 0, ""
     with log_path.open("ab") as log:
         try:
             while (code := running.poll()) is None and not stopped:
@@ -63,8 +82,14 @@ def watch(
                 log.flush()
                 if not running.started():
                     began = moved = now
-                if (grown := sum(path.stat().st_size for path in signs if path.exists())) != size:
-                    size, moved = grown, now
+                if (
+                    cold := cold
+                    and now - launched < hang_timeout
+                    and not read_records("", job.folder, 1).resolved
+                ):
+                    began = now
+                if (written := sum(path.stat().st_mtime_ns for path in signs if path.exists())) != seen:
+                    seen, moved = written, now
                 if now - began > timeout:
                     stopped = "the case ran out of time"
                 elif now - moved > hang_timeout:

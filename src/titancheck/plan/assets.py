@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+from titancheck.errors import UsageError
 from titancheck.files import write_atomic
 
 _WORDS = [
@@ -18,7 +19,13 @@ def stand_ins(cache_root: Path) -> Path:
     for name, content in _files().items():
         path = folder / name
         if not path.is_file() or path.read_bytes() != content:
-            write_atomic(path, content)
+            try:
+                write_atomic(path, content)
+            except OSError as error:
+                raise UsageError(
+                    f"cannot write to {cache_root}: {error.strerror}. "
+                    "Choose another --cache-dir, or pass --no-cache."
+                ) from None
     return folder
 
 

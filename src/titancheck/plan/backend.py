@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from titancheck.errors import UsageError
-from titancheck.plan.interpreter import UNKNOWN_VERSION, release, run_script, survey
-from titancheck.plan.settings import Settings
+from titancheck.plan.interpreter import UNKNOWN_VERSION, packages_in, release, run_script, survey
+from titancheck.plan.settings import USUAL_RANKS, Settings
 from titancheck.plan.target import WORKER, Package, Target
 from titancheck.plan.visibility import VARIABLES, only_devices, visible_devices
 
@@ -35,8 +35,10 @@ _FIXES = {
 def find_target(settings: Settings, *, static: bool = False) -> Target:
     """The interpreter under test and its backend. `static` trusts the settings, and probes nothing."""
     python = find_python(settings.python)
-    version, packages = survey(python, PACKAGES)
-    on_cpu = Target(python, version, packages, "cpu", "asked for", (), "CPU")
+    packages = packages_in(surveyed := survey(python, PACKAGES))
+    on_cpu = Target(
+        python, surveyed.python, packages, "cpu", "asked for", (), "CPU", {}, surveyed.distributions
+    )
     if settings.backend == "cpu":
         return on_cpu
     if settings.backend != "auto":
@@ -45,7 +47,9 @@ def find_target(settings: Settings, *, static: bool = False) -> Target:
             return replace(asked, backend_reason="asked for, and not probed", devices=settings.devices or ())
         if settings.launcher in REMOTE_LAUNCHERS:
             # The devices are on other hosts, where a rank that finds none fails.
-            return replace(asked, backend_reason="asked of the nodes", devices=tuple(range(settings.ngpu)))
+            return replace(
+                asked, backend_reason="asked of the nodes", devices=tuple(range(settings.ngpu or USUAL_RANKS))
+            )
         return _probe(asked, settings.devices)
     if static:
         return replace(on_cpu, backend_reason="no device was probed")
@@ -57,7 +61,9 @@ def find_target(settings: Settings, *, static: bool = False) -> Target:
             if visible_devices(backend) != {}:
                 found = replace(on_cpu, backend=backend, backend_reason=f"{sign} is present")
                 if settings.launcher in REMOTE_LAUNCHERS:
-                    return replace(found, devices=tuple(range(settings.ngpu)), device_name=NOUNS[backend])
+                    return replace(
+                        found, devices=tuple(range(settings.ngpu or USUAL_RANKS)), device_name=NOUNS[backend]
+                    )
                 return _probe(found, settings.devices)
             reason = f"{VARIABLES[backend]} hides every {NOUNS[backend]}"
     if settings.devices:

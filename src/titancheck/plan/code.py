@@ -5,15 +5,28 @@ import functools
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from titancheck.strict import Name, Strict
 
 
-@dataclass(frozen=True)
-class Code:
-    files: str  # a glob from the package's name down; {model} stands for the model's name
-    has: str = ""  # a regular expression that one of the files must match
-    lacks: str = ""  # one that none of them may match
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"That is no regular expression: {error}.") from None
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+
+
+class Code(Strict):
+    files: Name  # a glob from the package's name down; {model} stands for the model's name
+    has: Pattern = ""  # that one of the files must match
+    lacks: Pattern = ""  # that none of them may match
 
 
 def holds(conditions: Iterable[Code], sources: Sequence[Path], model: str = "*") -> bool:

@@ -1,17 +1,16 @@
 """A TOML file of ours that users write too, read so that every complaint has a line."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from titancheck.errors import UsageError, did_you_mean
+from titancheck.errors import UsageError
 from titancheck.files import read_text, read_toml
 from titancheck.plan.toml_lines import key_lines
+from titancheck.strict import from_table
 
-FORMAT = 1
-_NOUNS = {str: "text in quotes", int: "a whole number", list: "a list", dict: "a table"}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,30 +35,5 @@ class Document:
     def error(self, key: str, message: str) -> UsageError:
         return UsageError(f"{self.where(key)}: {message}")
 
-    def check_format(self) -> None:
-        if (found := self.table.get("format", FORMAT)) != FORMAT:
-            raise self.error(
-                "format", f"the format is {found!r}. Write the number {FORMAT}, or upgrade titancheck."
-            )
-
-    def fields(self, key: str, table: Any, kinds: Mapping[str, type], required: Iterable[str] = ()) -> None:
-        """Demand of the table at `key` that it has just these fields, of these types."""
-        if not isinstance(table, dict):
-            raise self.error(key, f"'{key}' must be a table.")
-        for name, value in table.items():
-            inner = f"{key}.{name}".lstrip(".")
-            if name not in kinds:
-                raise self.error(inner, f"unknown key '{name}'. {did_you_mean(name, kinds)}")
-            if type(value) is not kinds[name]:
-                raise self.error(inner, f"'{name}' is {value!r}. It must be {_NOUNS[kinds[name]]}.")
-        for name in required:
-            if table.get(name) in (None, "", [], {}):
-                raise self.error(key, f"'{key or self.path.name}' lacks '{name}'. Add it.")
-
-    def names(self, key: str, values: Iterable[Any], valid: Iterable[str] | None = None) -> tuple[str, ...]:
-        for value in values:
-            if not isinstance(value, str) or not value:
-                raise self.error(key, f"'{key}' holds {value!r}. It must hold names in quotes.")
-            if valid is not None and value not in valid:
-                raise self.error(key, f"unknown name '{value}' in '{key}'. {did_you_mean(value, valid)}")
-        return tuple(values)
+    def read(self, kind: type[T]) -> T:
+        return from_table(kind, self.table, self.where)

@@ -25,12 +25,13 @@ _ALIASES = {entry: name for name, entry in ENTRIES.items()} | dict.fromkeys(
 _IMPORTS_NPU = re.compile(rb"^\s*(?:import|from)\s+torchtitan_npu\b", re.MULTILINE)
 
 
-def survey(python: str, modules: Sequence[str]) -> tuple[str, dict[str, Package]]:
-    """Python's version, and those of `modules` that it would find from here. None is imported."""
-    found = ask(python, Subject("cpu", "", False), Survey(tuple(modules)), Surveyed, "list its packages")
-    return found.python, {
-        name: Package(version, Path(path)) for name, (version, path) in found.packages.items()
-    }
+def survey(python: str, modules: Sequence[str]) -> Surveyed:
+    """Those of `modules` that it would find from here. None is imported."""
+    return ask(python, Subject("cpu", "", False), Survey(tuple(modules)), Surveyed, "list its packages")
+
+
+def packages_in(found: Surveyed) -> dict[str, Package]:
+    return {name: Package(version, Path(path)) for name, (version, path) in found.packages.items()}
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -166,7 +167,7 @@ def _installed(target: Target, module: str, fix: str) -> Package:
 
 def _entry_package(target: Target, name: str) -> Package:
     if all(part.isidentifier() for part in name.split(".")):
-        _, found = survey(target.python, [name])
+        found = packages_in(survey(target.python, [name]))
         if name in found:
             return found[name]
     raise UsageError(

@@ -1,5 +1,6 @@
 """From a case and the settings to everything that its launches need."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +13,9 @@ from titancheck.cases.loading import Suite
 from titancheck.errors import UsageError
 from titancheck.files import read_toml
 from titancheck.plan.assets import stand_ins
+from titancheck.plan.backend import REMOTE_LAUNCHERS
 from titancheck.plan.config import default_config_path
-from titancheck.plan.interpreter import survey
+from titancheck.plan.packages import lacking
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.worker.protocol import Intents, Source
@@ -30,7 +32,10 @@ class Plan:
     config_path: Path
     cwd: Path
     not_run: str = ""  # the reason; the fields below are then left empty
+    cannot_run: str = ""  # the same, for a case that nobody asked to leave out
+    most_ranks: float = math.inf  # for a launch of a check
     stack: Stack | None = None
+    launcher: str | None = None  # for its own runs
     runs: tuple[tuple[Override, ...], ...] = ()
     intents: Intents = Intents()  # of the case's own runs
     stand_ins: Path = Path()
@@ -72,6 +77,15 @@ def make_plan(
     read_toml(config_path)
     if reason := _why_not(case, settings, target):
         return replace(plan, not_run=reason)
+    local = target.backend != "cpu" and (settings.launcher or case.launcher) not in REMOTE_LAUNCHERS
+    devices, ranks = (
+        len(target.devices) * settings.nnodes if local else math.inf,
+        max(case.ngpu, case.reference_ngpu),
+    )
+    if ranks > devices and not case.scenario:
+        fix = f"To leave such cases out, pass --ngpu {devices}."
+        return replace(plan, cannot_run=f"needs {ranks} devices, and there are {devices}. {fix}")
+    plan = replace(plan, most_ranks=min(devices, settings.ngpu or math.inf))
     if refusal := suite.refusals.get(plan.name):
         raise UsageError(f"case '{plan.name}': {refusal}. Leave the case out with --exclude {plan.name}.")
     if case.ngpu % settings.nnodes:
@@ -89,15 +103,25 @@ def make_plan(
         latest = {one.key: one for one in own if one.key not in ("job.dump_folder", "dump_folder")}
         runs.append(tuple(latest.values()))
     env = {name: fill(value) for name, value in case.env_vars.items()}
-    plan = replace(plan, stack=find_stack(case.stack or settings.stack), runs=tuple(runs), env=env)
+    plan = replace(
+        plan,
+        stack=find_stack(case.stack or settings.stack),
+        runs=tuple(runs),
+        env=env,
+        launcher=case.launcher,
+    )
     shortened = suite.for_accelerators and target.backend == "cpu"
     intents = replace(suite.intents, contained=True, longest_sequence=LONGEST_ON_A_CPU if shortened else None)
-    plan = replace(plan, intents=intents, stand_ins=stand_ins(settings.cache_root))
+    plan = replace(
+        plan,
+        intents=intents,
+        stand_ins=stand_ins(out / ".titancheck-assets" if settings.no_cache else settings.cache_root),
+    )
     return _placed(plan, case.scenario, settings) if case.scenario else plan
 
 
 def rank_environment(target: Target, nnodes: int = 1) -> dict[str, str]:
-    """What every launcher gives its ranks. The user's own environment wins."""
+    """What every launcher gives its ranks. The user's own environment wins, but reports to no service."""
     env = {"PYTHONUNBUFFERED": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
     if target.backend != "npu":
         env["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # a torch-npu without CANN would break `import torch`
@@ -105,7 +129,7 @@ def rank_environment(target: Target, nnodes: int = 1) -> dict[str, str]:
         env["OMP_NUM_THREADS"] = "1"  # a core a rank, and sums in one order whatever the rank count
     if nnodes == 1:
         env["GLOO_SOCKET_IFNAME"] = "lo"  # a container's host name often does not resolve
-    return {name: os.environ.get(name, value) for name, value in env.items()}
+    return {name: os.environ.get(name, value) for name, value in env.items()} | {"WANDB_MODE": "disabled"}
 
 
 def _why_not(case: OverrideDefinitions, settings: Settings, target: Target) -> str:
@@ -113,13 +137,11 @@ def _why_not(case: OverrideDefinitions, settings: Settings, target: Target) -> s
         return f"disabled: {case.reason}" if case.reason else "disabled"
     if target.backend not in case.backends:
         return f"needs backend {' or '.join(case.backends)}" + (f": {case.reason}" if case.reason else "")
-    if case.packages and (absent := set(case.packages) - survey(target.python, case.packages)[1].keys()):
-        return f"needs {', '.join(sorted(absent))}, which is not installed"
+    if reason := lacking(target, case.packages):
+        return reason
     ranks = max(case.ngpu, case.reference_ngpu)
-    if ranks > settings.ngpu and not case.scenario:
+    if settings.ngpu and ranks > settings.ngpu and not case.scenario:
         return f"needs {ranks} ranks, and --ngpu is {settings.ngpu}"
-    if target.backend != "cpu" and ranks > len(target.devices) * settings.nnodes:
-        return f"needs {ranks} devices, and there are {len(target.devices) * settings.nnodes}"
     return ""
 
 

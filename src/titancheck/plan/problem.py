@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from titancheck.errors import UsageError
-from titancheck.redact import redact
+from titancheck.worker.redact import redact
 
 MOST_SHOWN = 40
 

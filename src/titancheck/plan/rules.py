@@ -1,37 +1,57 @@
 """Rules as data: a named condition with a reason, scoped by version, platform and role."""
+# ruff: noqa: RUF012 (pydantic copies defaults)
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
+from pydantic import AfterValidator, Field
 
 from titancheck.plan.code import Code
 from titancheck.plan.document import Document
 from titancheck.plan.expression import holds, names_in
+from titancheck.strict import Name, Strict, format_up_to, one_of
 
-PLATFORMS = ("cpu", "cuda", "npu")
 STACK_RULES = Path(__file__).parent.parent / "data" / "rules.toml"
-_FIELDS = {
-    **dict.fromkeys(("name", "reason", "require", "when"), str),
-    **{"versions": dict, "platforms": list, "roles": list, "code": list},
-}
 
 
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    reason: str
-    require: str
-    when: str  # empty: always
-    versions: Mapping[str, str]  # package to specifier; all must match
-    platforms: tuple[str, ...]  # empty: every one
-    roles: tuple[str, ...]  # empty: every one
-    code: tuple[Code, ...] = ()  # of the stack, in which the rule is written
+def _condition(text: str) -> str:
+    try:
+        names_in(text or "true")
+    except ValueError as error:
+        raise ValueError(
+            f"That is no condition: {error}. "
+            "Use names, numbers, quoted text, lists, + - * // %, comparisons, in, and, or, not."
+        ) from None
+    return text
+
+
+def _versions(text: str) -> str:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise ValueError("That is no range of versions. Write one such as '>=0.30'.") from None
+    return text
+
+
+Condition = Annotated[str, AfterValidator(_condition)]
+Versions = Annotated[str, AfterValidator(_versions)]
+Platform = Annotated[str, one_of(("cpu", "cuda", "npu"))]
+
+
+class Rule(Strict):
+    name: Name
+    reason: Annotated[Name, AfterValidator(lambda text: " ".join(text.split()))]
+    require: Condition = Field(min_length=1)
+    when: Condition = ""  # empty: always
+    versions: dict[str, Versions] = {}  # by package; all must match
+    platforms: list[Platform] = []  # empty: every one
+    roles: list[Name] = []  # empty: every one
+    code: list[Code] = []  # of the stack, in which the rule is written
 
     def binds(self, versions: Mapping[str, str], platform: str, role: str = "") -> bool:
         return (
@@ -53,49 +73,15 @@ class Rule:
         return f"rule '{self.name}': {self.reason} It needs {self.require}, but {values}."
 
 
+class RuleFile(Strict):
+    format: Annotated[int, format_up_to(1)] = 1
+    rules: list[Rule] = []
+
+
 @cache
 def stack_rules() -> tuple[Rule, ...]:
     """What torchtitan and torchtitan-npu demand of a config."""
-    return read_rules(Document(STACK_RULES), roles=())
-
-
-def read_rules(document: Document, roles: Iterable[str]) -> tuple[Rule, ...]:
-    document.check_format()
-    rules: dict[str, Rule] = {}
-    for index, table in enumerate(document.table.get("rules", [])):
-        rule = _read_rule(document, f"rules.{index}", table, tuple(roles))
-        if rules.setdefault(rule.name, rule) is not rule:
-            raise document.error(f"rules.{index}", f"two rules are named '{rule.name}'. Rename one.")
-    return tuple(rules.values())
-
-
-def _read_rule(document: Document, key: str, table: Any, roles: tuple[str, ...]) -> Rule:
-    document.fields(key, table, _FIELDS, required=("name", "reason", "require"))
-    for field in table.keys() & {"when", "require"}:
-        try:
-            names_in(table[field])
-        except ValueError as error:
-            raise document.error(
-                f"{key}.{field}",
-                f"cannot read the condition {table[field]!r}: {error}. "
-                "Use names, numbers, quoted text, lists, + - * // %, comparisons, in, and, or, not.",
-            ) from None
-    for specifier in document.names(f"{key}.versions", table.get("versions", {}).values()):
-        try:
-            SpecifierSet(specifier)
-        except InvalidSpecifier:
-            message = f"'{specifier}' is no range of versions. Write one such as '>=0.30'."
-            raise document.error(f"{key}.versions", message) from None
-    return Rule(
-        table["name"],
-        " ".join(table["reason"].split()),
-        table["require"],
-        table.get("when", ""),
-        table.get("versions", {}),
-        document.names(f"{key}.platforms", table.get("platforms", []), PLATFORMS),
-        document.names(f"{key}.roles", table.get("roles", []), roles),
-        tuple(Code(**one) for one in table.get("code", [])),
-    )
+    return tuple(Document(STACK_RULES).read(RuleFile).rules)
 
 
 def rule_table(rules: Iterable[Rule]) -> str:

@@ -1,44 +1,65 @@
 """Reads a file of hardware scenarios. docs/preflight.md describes the format."""
+# ruff: noqa: RUF012 (pydantic copies defaults)
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, Field
 
 from titancheck.errors import did_you_mean
 from titancheck.plan.config import flatten
 from titancheck.plan.document import Document
-from titancheck.plan.rules import PLATFORMS, Rule, read_rules
+from titancheck.plan.rules import Platform, Rule, RuleFile
+from titancheck.strict import Name, Strict
 
-_TABLES = ("inputs", "versions", "options", "profiles", "scenarios")
-_FILE = {"format": int, "rules": list, **dict.fromkeys(_TABLES, dict)}
-_INPUTS = dict.fromkeys(("backend", "devices", "model"), str)
-_PROFILE = {"required": list, "optional": list}
-_SCENARIO = {
-    **dict.fromkeys(("description", "backend", "model", "profile"), str),
-    **{"devices": int, "roles": dict, "options": dict},
-}
 GIVEN_FACTS = ("backend", "model", "architecture", "role", "ranks")
 
 
-@dataclass(frozen=True)
-class Profile:
-    name: str = ""
-    required: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()
+def is_version(text: str) -> bool:
+    try:
+        return bool(Version(text))
+    except InvalidVersion:
+        return False
 
 
-@dataclass(frozen=True)
-class Scenario:
-    name: str
-    backend: str
-    model: str  # empty where the user names it
+def _version(text: str) -> str:
+    if not is_version(text):
+        raise ValueError('That is no version. Write one like "0.30.0".')
+    return text
+
+
+class Profile(Strict):
+    required: list[Name] = []
+    optional: list[Name] = []
+
+
+class Scenario(Strict):
+    description: str = ""
+    backend: Platform
+    model: str = ""  # empty where the user names it
     devices: int
-    roles: Mapping[str, int]  # in the order in which they take devices
-    profile: Profile
-    options: Mapping[str, Any]  # "dp" for every role, "ffn.dp" for one
+    roles: dict[str, Annotated[int, Field(gt=0)]] = Field(min_length=1)  # they take devices in this order
+    profile: str = ""
+    options: Annotated[
+        dict[str, Any], AfterValidator(lambda table: flatten(table))
+    ] = {}  # "dp" for every role, "ffn.dp" for one
+
+
+class _Inputs(Strict):
+    backend: str = ""
+    devices: str = ""
+    model: str = ""
+
+
+class _File(RuleFile):
+    inputs: _Inputs = _Inputs()
+    versions: dict[str, Annotated[str, AfterValidator(_version)]] = {}
+    options: dict[str, Any] = {}
+    profiles: dict[str, Profile] = {}
+    scenarios: dict[str, Scenario] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -47,75 +68,57 @@ class ScenarioFile:
     inputs: Mapping[str, str]  # the variables that hold backend, devices and model
     versions: Mapping[str, str]
     options: Mapping[str, Any]  # every option, with its default
+    profiles: Mapping[str, Profile]
     scenarios: Mapping[str, Scenario]
     rules: tuple[Rule, ...]
 
 
 def read_scenarios(path: Path) -> ScenarioFile:
     document = Document(path)
-    document.check_format()
-    table = document.table
-    document.fields("", table, _FILE, required=["scenarios"])
-    document.fields("inputs", table.get("inputs", {}), _INPUTS)
-    options, versions = table.get("options", {}), table.get("versions", {})
-    for name, value in options.items():
+    file = document.read(_File)
+    for name, value in file.options.items():
         if name in GIVEN_FACTS or not name.isidentifier() or isinstance(value, dict):
             raise document.error(
                 f"options.{name}",
                 f"'{name}' cannot be an option. It must be one word other than {', '.join(GIVEN_FACTS)}, "
                 "and hold no table.",
             )
-    for package, version in versions.items():
-        if not is_version(version):
+    for name, scenario in file.scenarios.items():
+        _check_scenario(document, file, name, scenario)
+    roles = {role for scenario in file.scenarios.values() for role in scenario.roles}
+    for index, rule in enumerate(file.rules):
+        if rule.name in (earlier.name for earlier in file.rules[:index]):
+            raise document.error(f"rules.{index}", f"two rules are named '{rule.name}'. Rename one.")
+        # A rule with a role or a version that nobody states would never apply, and nobody would notice.
+        for role in set(rule.roles) - roles:
             raise document.error(
-                f"versions.{package}", f'{version!r} is no version. Write one like "0.30.0".'
+                f"rules.{index}.roles", f"unknown role '{role}'. {did_you_mean(role, roles)}"
             )
-    profiles = {name: _profile(document, name, it) for name, it in table.get("profiles", {}).items()}
-    scenarios = {name: _scenario(document, name, it, profiles) for name, it in table["scenarios"].items()}
-    rules = read_rules(document, {role for scenario in scenarios.values() for role in scenario.roles})
-    for index, rule in enumerate(rules):
-        # A rule scoped to a version that nobody states would never apply, and nobody would notice.
-        for package in rule.versions.keys() - versions.keys():
+        for package in rule.versions.keys() - file.versions.keys():
             message = f"rule '{rule.name}' depends on the version of '{package}'. State it in [versions]."
             raise document.error(f"rules.{index}.versions", message)
-    return ScenarioFile(document, table.get("inputs", {}), versions, options, scenarios, rules)
+    inputs = file.inputs.model_dump(exclude_defaults=True)
+    return ScenarioFile(
+        document, inputs, file.versions, file.options, file.profiles, file.scenarios, tuple(file.rules)
+    )
 
 
-def is_version(text: object) -> bool:
-    try:
-        return isinstance(text, str) and bool(Version(text))
-    except InvalidVersion:
-        return False
-
-
-def _profile(document: Document, name: str, table: Any) -> Profile:
-    key = f"profiles.{name}"
-    document.fields(key, table, _PROFILE)
-    return Profile(name, *(document.names(f"{key}.{field}", table.get(field, [])) for field in _PROFILE))
-
-
-def _scenario(document: Document, name: str, table: Any, profiles: Mapping[str, Profile]) -> Scenario:
-    key = f"scenarios.{name}"
-    document.fields(key, table, _SCENARIO, required=("backend", "devices", "roles"))
-    document.names(f"{key}.backend", [table["backend"]], PLATFORMS)
-    if "profile" in table:
-        document.names(f"{key}.profile", [table["profile"]], profiles)
-    roles, count = table["roles"], table["devices"]
-    if not all(type(size) is int and size > 0 for size in roles.values()) or sum(roles.values()) != count:
-        message = f"the roles of '{name}' are {roles}. Their sizes must be above 0, and add up to {count}."
+def _check_scenario(document: Document, file: _File, name: str, scenario: Scenario) -> None:
+    key, roles = f"scenarios.{name}", scenario.roles
+    if scenario.profile and scenario.profile not in file.profiles:
+        message = f"unknown profile '{scenario.profile}'. {did_you_mean(scenario.profile, file.profiles)}"
+        raise document.error(f"{key}.profile", message)
+    if sum(roles.values()) != scenario.devices:
+        message = f"the roles of '{name}' are {roles}. Their sizes must add up to {scenario.devices}."
         raise document.error(f"{key}.roles", message)
-    declared = document.table.get("options", {})
-    valid = option_keys(declared, roles)
-    options = flatten(table.get("options", {}))
-    for option, value in options.items():
+    valid = option_keys(file.options, roles)
+    for option, value in scenario.options.items():
         if option not in valid:
             message = f"unknown option '{option}': it is not in [options]. {did_you_mean(option, valid)}"
             raise document.error(f"{key}.options.{option}", message)
         if type(value) is not type(valid[option]):
             message = f"'{option}' is {value!r}. It must have the type of its default, {valid[option]!r}."
             raise document.error(f"{key}.options.{option}", message)
-    profile = profiles.get(table.get("profile"), Profile())
-    return Scenario(name, table["backend"], table.get("model", ""), count, roles, profile, options)
 
 
 def option_keys(options: Mapping[str, Any], roles: Mapping[str, int]) -> dict[str, Any]:

@@ -14,7 +14,14 @@ from titancheck.plan.backend import find_target
 from titancheck.plan.expression import MissingFactError
 from titancheck.plan.preflight.environment import check_environment
 from titancheck.plan.problem import Problem, refuse
-from titancheck.plan.scenario_file import Scenario, ScenarioFile, is_version, option_keys, read_scenarios
+from titancheck.plan.scenario_file import (
+    Profile,
+    Scenario,
+    ScenarioFile,
+    is_version,
+    option_keys,
+    read_scenarios,
+)
 from titancheck.plan.settings import Settings, parse_switch
 
 
@@ -55,10 +62,10 @@ def check_scenario(
     model = (model or "").strip() or _input(file, "model") or scenario.model
     if not model:
         faults.append(f"no model was given. {_how_to_give(file, 'model')}")
-    profile = scenario.profile
+    profile = file.profiles.get(scenario.profile, Profile())
     env = {it: os.environ[it] for it in (*profile.required, *profile.optional) if os.getenv(it, "").strip()}
     faults += [
-        f"profile {profile.name} requires {variable}, which is not set. Export it."
+        f"profile {scenario.profile} requires {variable}, which is not set. Export it."
         for variable in profile.required
         if variable not in env
     ]

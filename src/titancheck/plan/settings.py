@@ -3,15 +3,21 @@
 import argparse
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from titancheck.errors import UsageError, did_you_mean
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationError
+
+from titancheck.environ import environment
+from titancheck.errors import UsageError, did_you_mean, near_miss
 from titancheck.files import read_toml
+from titancheck.strict import adapter, demand
 
 BACKENDS = ("auto", "cpu", "cuda", "npu")
+USUAL_RANKS = 2
+_WORKFLOWS_OWN = ("TITANCHECK_DEVICE",)
 
 
 def parse_switch(value: object) -> bool:
@@ -21,98 +27,77 @@ def parse_switch(value: object) -> bool:
     return text == "true"
 
 
-def _names(value: object) -> tuple[str, ...]:
+def _names(value: object) -> object:
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
-    return tuple(name for part in parts if (name := str(part).strip()))
+    return [name for part in parts if (name := str(part).strip())]
 
 
-def _words(value: object) -> tuple[str, ...]:
+def _words(value: object) -> object:
     try:
-        return tuple(map(str, value) if isinstance(value, list | tuple) else shlex.split(str(value)))
+        return list(map(str, value)) if isinstance(value, list | tuple) else shlex.split(str(value))
     except ValueError:
-        raise ValueError("options with every quote closed") from None
+        raise ValueError("It must be options with every quote closed.") from None
 
 
-def _whole(least: int) -> Callable[[object], int]:
-    def parse(value: object) -> int:
-        if not str(value).strip().isdecimal() or int(str(value)) < least:
-            raise ValueError(f"a whole number, {least} or more")
-        return int(str(value))
-
-    return parse
+def _backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"It must be one of {', '.join(BACKENDS)}.")
+    return name
 
 
-def _seconds(value: object) -> float:
-    try:
-        if 0 < (seconds := float(str(value))) < float("inf"):
-            return seconds
-    except ValueError:
-        pass
-    raise ValueError("a number of seconds above 0")
+def _distinct(ids: tuple[int, ...]) -> tuple[int, ...]:
+    if not ids or len(set(ids)) != len(ids):
+        raise ValueError("It must be device ids with none repeated, such as 0,1.")
+    return ids
 
 
-def _backend(value: object) -> str:
-    if value not in BACKENDS:
-        raise ValueError(f"one of {', '.join(BACKENDS)}")
-    return str(value)
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_names)]
+Devices = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_names), AfterValidator(_distinct)]
+Count = Annotated[int, Field(ge=1)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-def _devices(value: object) -> tuple[int, ...]:
-    ids = _names(value)
-    if not ids or not all(id_.isdecimal() for id_ in ids):
-        raise ValueError("device ids such as 0,1")
-    if len(set(map(int, ids))) != len(ids):
-        raise ValueError("device ids with none repeated")
-    return tuple(map(int, ids))
-
-
-def _path(value: object) -> Path:
-    return Path(str(value)).expanduser()
-
-
-def _paths(value: object) -> tuple[Path, ...]:
-    return tuple(map(_path, _names(value)))
-
-
-def _setting(default: Any, parse: Callable[[object], Any], text: str) -> Any:
-    return field(default=default, metadata={"parse": parse, "help": text})
+def _setting(default: Any, text: str) -> Any:
+    return field(default=default, metadata={"help": text})
 
 
 @dataclass(frozen=True)
 class Settings:
-    backend: str = _setting(
-        "auto", _backend, "auto, cpu, cuda or npu; auto takes the accelerator that is there"
+    backend: Annotated[str, AfterValidator(_backend)] = _setting(
+        "auto", "auto, cpu, cuda or npu; auto takes the accelerator that is there"
     )
-    devices: tuple[int, ...] | None = _setting(None, _devices, "device ids to use (default: all visible)")
-    stack: str | None = _setting(None, str, "torchtitan, torchtitan-npu, or an entry module of yours")
-    python: str | None = _setting(None, str, "the interpreter under test (default: this one)")
-    config_path: Path | None = _setting(None, _path, "the base config (default: a tiny one)")
-    cases: Path | None = _setting(None, _path, "a Python file with generate_smoke_tests()")
-    ngpu: int = _setting(2, _whole(1), "how many ranks may be used")
-    nnodes: int = _setting(1, _whole(1), "how many nodes the ranks are spread over")
+    devices: Devices | None = _setting(None, "device ids to use (default: all visible)")
+    stack: str | None = _setting(None, "torchtitan, torchtitan-npu, or an entry module of yours")
+    python: str | None = _setting(None, "the interpreter under test (default: this one)")
+    config_path: Path | None = _setting(None, "the base config (default: a tiny one)")
+    cases: Path | None = _setting(None, "a Python file with generate_smoke_tests()")
+    ngpu: Count | None = _setting(
+        None, "leave out cases of more ranks; for verify and preflight, the ranks (default: 2)"
+    )
+    nnodes: Count = _setting(1, "how many nodes the ranks are spread over")
     launcher: str | None = _setting(
-        None, str, "torchrun, warm, slurm or ssh (default: warm where that is safe)"
+        None, "torchrun, warm, slurm or ssh (default: warm where that is safe, and one torchrun)"
     )
-    slurm_args: tuple[str, ...] = _setting((), _words, "further options for srun: --slurm-args='-p debug'")
-    hosts: tuple[str, ...] = _setting((), _names, "the ssh launcher's nodes; the first holds the rendezvous")
-    ssh_args: tuple[str, ...] = _setting((), _words, "further options for ssh: --ssh-args='-p 2222'")
-    jobs: int | None = _setting(None, _whole(1), "most cases at once (default: what the devices allow)")
-    timeout: float = _setting(600.0, _seconds, "seconds that a case's ranks may run")
-    hang_timeout: float = _setting(
-        180.0, _seconds, "seconds without progress on any rank that count as a hang"
-    )
-    retries: int = _setting(1, _whole(0), "further attempts after a transient failure")
-    fail_on_flaky: bool = _setting(False, parse_switch, "a pass on retry fails the gate")
-    require: tuple[str, ...] = _setting((), _names, "evidence that the gate demands, such as npu,parity")
-    no_cache: bool = _setting(False, parse_switch, "neither read nor write cached references and schemas")
-    cache_dir: Path | None = _setting(None, _path, "where the cache lives (default: ~/.cache/titancheck)")
-    cache_megabytes: int = _setting(2048, _whole(1), "the cache's size limit")
-    baselines: Path = _setting(Path("baselines"), _path, "the folder of recorded baselines")
-    stack_coverage: bool = _setting(False, parse_switch, "measure line coverage of the stack, over all ranks")
-    signatures: tuple[Path, ...] = _setting((), _paths, "TOML files with triage signatures of your own")
-    known_defects: tuple[Path, ...] = _setting((), _paths, "TOML files with known defects of your own")
-    plugins: tuple[str, ...] = _setting((), _names, "modules or .py files that add checks or launchers")
-    scenarios: Path | None = _setting(None, _path, "a TOML file of hardware scenarios")
+    slurm_args: Words = _setting((), "further options for srun: --slurm-args='-p debug'")
+    hosts: Names = _setting((), "the ssh launcher's nodes; the first holds the rendezvous")
+    ssh_args: Words = _setting((), "further options for ssh: --ssh-args='-p 2222'")
+    jobs: Count | None = _setting(None, "most cases at once (default: what the devices allow)")
+    timeout: Seconds = _setting(600.0, "seconds that a case's ranks may run")
+    hang_timeout: Seconds = _setting(180.0, "seconds without progress on any rank that count as a hang")
+    retries: NonNegativeInt = _setting(1, "further attempts after a transient failure")
+    fail_on_flaky: bool = _setting(False, "a pass on retry fails the gate")
+    require: Names = _setting((), "evidence that the gate demands, such as npu,parity")
+    no_cache: bool = _setting(False, "neither read nor write cached references and schemas")
+    cache_dir: Path | None = _setting(None, "where the cache lives (default: ~/.cache/titancheck)")
+    cache_megabytes: Count = _setting(2048, "the cache's size limit")
+    baselines: Path = _setting(Path("baselines"), "the folder of recorded baselines")
+    stack_coverage: bool = _setting(False, "measure line coverage of the stack, over all ranks")
+    signatures: Paths = _setting((), "TOML files with triage signatures of your own")
+    known_defects: Paths = _setting((), "TOML files with known defects of your own")
+    plugins: Names = _setting((), "modules or .py files that add checks or launchers")
+    scenarios: Path | None = _setting(None, "a TOML file of hardware scenarios")
 
     @property
     def cache_root(self) -> Path:
@@ -132,7 +117,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = _FIELDS) -
     for name in names:
         about = _FIELDS[name].metadata
         spellings = dict.fromkeys([flag_of(name), f"--{name}", f"--{name.replace('_', '-')}"])
-        if about["parse"] is parse_switch:
+        if _FIELDS[name].type is bool:
             parser.add_argument(*spellings, dest=name, action="store_const", const="true", help=about["help"])
         else:
             parser.add_argument(*spellings, dest=name, metavar="X", help=about["help"])
@@ -142,7 +127,10 @@ def load_settings(flags: Mapping[str, Any] | None = None, start: Path | None = N
     """Merge the three sources. `flags` may be `vars(args)`: other keys and None are ignored."""
     start = (start or Path.cwd()).absolute()
     project, table = _project_table(start)
-    values = {}
+    values, variables = {}, [f"TITANCHECK_{name.upper()}" for name in _FIELDS]
+    for variable in sorted(environment().keys() - {*variables, *_WORKFLOWS_OWN}):
+        if variable.upper().startswith("TITAN") and (meant := near_miss(variable, variables)):
+            raise UsageError(f"the variable {variable} is no setting. Did you mean {meant}?")
     for name in _FIELDS:
         variable = f"TITANCHECK_{name.upper()}"
         if flags and flags.get(name) is not None:
@@ -155,27 +143,39 @@ def load_settings(flags: Mapping[str, Any] | None = None, start: Path | None = N
 
 
 def _parse(name: str, raw: object, origin: str, folder: Path) -> Any:
-    parse = _FIELDS[name].metadata["parse"]
+    kind: Any = _FIELDS[name].type
     try:
-        value = parse(raw)
-    except ValueError as wanted:
-        raise UsageError(f"{origin} is '{raw}'. It must be {wanted}.") from None
-    if parse is _paths:
-        return tuple(folder / path for path in value)
-    if name == "plugins":
-        return tuple(str(folder / plugin) if plugin.endswith(".py") else plugin for plugin in value)
-    if name == "python" and os.sep in value:
-        return str(folder / _path(value))
-    return folder / value if parse is _path else value
+        # As text, which is what a flag gives: otherwise true would pass for 1.
+        value = adapter(kind).validate_python(str(raw) if isinstance(raw, bool) else raw)
+    except ValidationError as error:
+        raise UsageError(f"{origin} is '{raw}'. {demand(error.errors()[0])}") from None
+
+    def anchored(one: Any) -> Any:
+        if (name == "plugins" and one.endswith(".py")) or (name == "python" and os.sep in one):
+            return str(anchored_path(one))
+        return anchored_path(one) if isinstance(one, Path) else one
+
+    def anchored_path(path: str | Path) -> Path:
+        return folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
+
+    return tuple(map(anchored, value)) if isinstance(value, tuple) else anchored(value)
 
 
 def _project_table(start: Path) -> tuple[Path, dict[str, Any]]:
-    for folder in (start, *start.parents):
-        project = folder / "pyproject.toml"
-        if project.is_file():
-            raw = read_toml(project).get("tool", {}).get("titancheck", {})
-            table = {key.replace("-", "_"): value for key, value in raw.items()}
-            for key in sorted(table.keys() - _FIELDS.keys()):
-                raise UsageError(f"{project}: unknown setting '{key}'. {did_you_mean(key, _FIELDS)}")
-            return project, table
+    for project in filter(Path.is_file, (folder / "pyproject.toml" for folder in (start, *start.parents))):
+        whole = read_toml(project)
+        tools = whole.get("tool", {})
+        if not isinstance(tools, dict) or not isinstance(raw := tools.get("titancheck", {}), dict):
+            raise UsageError(f"{project}: tool.titancheck is no table. Write it as [tool.titancheck].")
+        tables = [
+            *whole,
+            *(f"{top}.{name}" for top, one in whole.items() if isinstance(one, dict) for name in one),
+        ]
+        for name in tables:
+            if name != "tool.titancheck" and near_miss(name, ("tool.titancheck", "titancheck")):
+                raise UsageError(f"{project}: unknown table [{name}]. Did you mean [tool.titancheck]?")
+        table = {key.replace("-", "_"): value for key, value in raw.items()}
+        for key in sorted(table.keys() - _FIELDS.keys()):
+            raise UsageError(f"{project}: unknown setting '{key}'. {did_you_mean(key, _FIELDS)}")
+        return project, table
     return start, {}

@@ -42,3 +42,4 @@ class Target:
     devices: tuple[int, ...]  # empty on cpu; plan/visibility.py turns them into a variable
     device_name: str
     device_memory: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # bytes free and in all
+    distributions: Mapping[str, str] = field(default_factory=dict)  # the version of all that is installed

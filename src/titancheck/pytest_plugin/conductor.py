@@ -1,11 +1,12 @@
 """Chooses, preflights and runs the session's cases. They run ahead in threads; each item awaits its own."""
 
 import contextlib
+import queue
 import signal
 import threading
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -14,11 +15,12 @@ import pytest
 from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
 from titancheck.cases.loading import Suite, suite_of, validate
 from titancheck.cases.selection import excluded, named, with_needs
-from titancheck.errors import UsageError
-from titancheck.plan.fingerprint import digest_value
+from titancheck.errors import UsageError, describe_os_error
+from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
 from titancheck.pytest_plugin.item import CaseItem
-from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, say
+from titancheck.pytest_plugin.owed import Owed
+from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, run_id, say
 from titancheck.pytest_plugin.scope import Scope, share
 from titancheck.report.model import CaseResult
 from titancheck.runner.session import Session
@@ -42,6 +44,9 @@ class Conductor:
         self._scope: Scope | None = None
         self._refusal: UsageError | None = None
         self._futures: dict[str, Future[CaseResult]] = {}
+        self._ended: queue.SimpleQueue[Future[CaseResult]] = queue.SimpleQueue()
+        self._made: dict[str, list[pytest.Item]] = {}  # by collector; pytest may drop some before we see them
+        self._told = False
         self._expected: dict[str, float] = {}
         self._took: dict[str, float] = {}
         self._closing = contextlib.ExitStack()
@@ -71,14 +76,16 @@ class Conductor:
 
     def items_of(self, parent: pytest.Collector, suite: Suite) -> list[pytest.Item]:
         suite = as_asked(suite, request_of(self._config).flags)
-        return [
+        items: list[pytest.Item] = [
             CaseItem.from_parent(parent, case=case, suite=suite, outcome=self._outcome)
             for case in suite.cases
         ]
+        self._made[parent.nodeid] = items
+        return list(items)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
-        everything = [item for item in items if isinstance(item, CaseItem)]
+        everything = [item for made in self._made.values() for item in made if isinstance(item, CaseItem)]
         yield  # -k, -m and --lf choose first
         try:
             if self._refusal:
@@ -102,14 +109,16 @@ class Conductor:
         cases = [item.case for item in everything]
         validate(cases)  # names must differ between files too
         asked = named(cases, request.flags.get("test_name"))
-        wanted = {item.name for item in kept if item.name in asked or not asked}
-        names = with_needs(cases, wanted - excluded(cases, request.flags.get("exclude")))
+        due = set(asked or (item.name for item in everything)) - excluded(cases, request.flags.get("exclude"))
+        again = Owed(request.out).names() if self._config.getoption("lf", False) else set()
+        names = with_needs(cases, due & {*(item.name for item in kept), *again})
+        request.findings.left_out = len(due - names)
         request.findings.planned = [item.name for item in everything if item.name in names]
-        request.findings.by_name = list(asked)
+        request.findings.by_name = [name for name in asked if name in due]
         chosen = share(request, [item for item in everything if item.name in names])
         if is_worker(self._config):  # an empty shard has no item to carry this
             self._config.workeroutput[RUN] = request.findings.as_table()  # type: ignore[attr-defined]
-        self._config.hook.pytest_deselected(items=[item for item in kept if item not in chosen])
+        self._config.hook.pytest_deselected(items=list(set(kept) - set(chosen)))
         self._expected = expected_seconds(cases, self._durations(everything))
         # xdist demands one order on all workers, and the history may change between their reads.
         return (
@@ -138,25 +147,30 @@ class Conductor:
                     self._begin(items)
                 except UsageError as error:
                     self._refusal = error
+                except OSError as error:
+                    self._refusal = UsageError(describe_os_error(error))
                 self._refuse(session.items)
             return (yield)
 
     def _begin(self, items: Sequence[CaseItem]) -> None:
         request = request_of(self._config)
-        if not (is_worker(self._config) or self._config.getoption("titancheck_out")):  # else the recorder has
+        if not self._config.getoption("titancheck_out"):  # else the recorder has
             hold_output(self._config)
+        Owed(request.out).add(item.name for item in items)
         if threading.current_thread() is threading.main_thread():
             self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
-        run_id = getattr(self._config, "workerinput", {}).get("testrunuid", "")
         session = self._session = Session(
-            request.settings, request.out, request.flags.get("mode", "suite"), run_id
+            request.settings, request.out, request.flags.get("mode", "suite"), run_id(self._config)
         )
         self._closing.callback(session.close)
         for item in items:
             session.plan(item.case, item.suite)
-        request.findings.environment = session.environment
+        files = {*(item.suite.file for item in items), *(plan.config_path for plan in session.plans.values())}
+        digests = {file.name: digest_paths([file]) for file in files if file}
+        request.findings.environment = {**session.environment, "files": digests}
         say(self._config, f"backend: {session.target.backend} ({session.target.backend_reason})")
         self._scope = Scope(request, session, items, lambda line: say(self._config, line))
+        session.choose_cold_launches()
         plans = list(session.plans.values())
         session.preflight(plans)
         self._closing.callback(self._remember_durations)
@@ -168,6 +182,8 @@ class Conductor:
         self._futures = {
             plan.name: threads.submit(session.execute, plan, self._expected[plan.name]) for plan in plans
         }
+        for future in self._futures.values():
+            future.add_done_callback(self._ended.put)
 
     def _outcome(self, item: CaseItem) -> CaseResult:
         findings = request_of(self._config).findings
@@ -175,10 +191,10 @@ class Conductor:
             if self._refusal:
                 raise self._refusal
             result = self._await(item)
-        except UsageError as error:
-            findings.refusal = str(error)
+        except (UsageError, OSError) as error:
+            findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
             item.session.shouldstop = "bad usage"
-            raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
+            raise pytest.fail.Exception(f"error: {findings.refusal}", pytrace=False) from None
         except Exception:
             findings.our_bug = True
             raise
@@ -186,9 +202,13 @@ class Conductor:
             if self._session:
                 findings.add_notes(self._session.engines.notes)
             if is_worker(self._config):
-                item.user_properties.append((RUN, findings.as_table()))
+                later = {"notes": findings.notes, "refusal": findings.refusal, "our_bug": findings.our_bug}
+                item.user_properties.append((RUN, later if self._told else findings.as_table()))
+                self._told = True
         assert self._scope
         self._scope.record(item.name, result)
+        if result.status not in ("failed", "blocked"):
+            Owed(request_of(self._config).out).remove(item.name)
         if result.seconds:
             self._took[item.name] = result.seconds
         return result
@@ -198,20 +218,22 @@ class Conductor:
         if item.name not in self._futures:
             return self._session.execute(self._session.plans[item.name], self._expected[item.name])
         awaited, beat = self._futures[item.name], time.monotonic() + HEARTBEAT_SECONDS
-        while awaited in (running := [one for one in self._futures.values() if not one.done()]):
-            self._keep_finished()
-            if not wait(running, beat - time.monotonic(), FIRST_COMPLETED).done:
-                active = dict(self._session.active)
-                doing = (f"{name} ({trial.doing or 'waiting'})" for name, trial in active.items())
+        recorder = self._config.pluginmanager.get_plugin(RECORDER)
+        while not awaited.done():
+            try:
+                ended = [self._ended.get(timeout=1)]
+            except queue.Empty:
+                ended = []
+            if recorder:  # items take turns, so an interrupt would lose the cases that ended out of turn
+                recorder.keep([one.result() for one in ended if not (one.cancelled() or one.exception())])
+            if time.monotonic() > beat:
+                doing = (
+                    f"{name} ({trial.doing or 'waiting'})"
+                    for name, trial in dict(self._session.active).items()
+                )
                 say(self._config, f"still running: {', '.join(doing)}")
                 beat = time.monotonic() + HEARTBEAT_SECONDS
         return awaited.result()
-
-    def _keep_finished(self) -> None:
-        """Items take turns, longest first, so an interrupt would lose the cases that ended out of turn."""
-        if recorder := self._config.pluginmanager.get_plugin(RECORDER):
-            ended = [one for one in self._futures.values() if one.done() and not one.exception()]
-            recorder.keep([one.result() for one in ended])
 
     def _remember_durations(self) -> None:
         with contextlib.suppress(UsageError, OSError):  # a hint for the next run's order, and no more

@@ -11,14 +11,22 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from titancheck.errors import UsageError
-from titancheck.plan.settings import load_settings
 
 if TYPE_CHECKING:
+    from titancheck.plan.settings import Settings
     from titancheck.plan.target import Stack, Target
 
 _COLLECTIVES = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}
 _LOCKSTEP = "titancheck-lockstep"
 _STARTED_BY_A_TEST = "PYTEST_CURRENT_TEST" in os.environ
+
+
+def load_settings() -> "Settings":
+    from titancheck.plan import (
+        settings,
+    )  # every pytest session loads this plugin, and pydantic is slow to import
+
+    return settings.load_settings()
 
 
 def ranks_in_session() -> int:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -15,7 +16,7 @@ from titancheck.plan.backend import find_target
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.settings import load_settings
 from titancheck.pytest_plugin.conductor import conductor_of
-from titancheck.runner.checkout import describe_code
+from titancheck.runner.checkout import commits_of
 
 
 class _GivenCases:
@@ -44,25 +45,30 @@ def _announce(suite: Suite, flags: Mapping[str, Any]) -> None:
         ]
         sources = dict.fromkeys(source for stack in stacks for source in stack.sources)
         versions = {package.path: package.version for package in target.packages.values()}
-        print(
-            f"testing {'; '.join(describe_code(source, versions.get(source)) for source in sources)}",
-            flush=True,
-        )
+        commits, found = commits_of(list(sources)), []
+        for source in sources:
+            name, place = source.name, source.parent
+            known = f"{name} in {place} at {commits[name]}" if name in commits else None
+            found.append(known or " ".join(filter(None, [name, versions.get(source), f"in {place}"])))
+        print(f"testing {'; '.join(found)}", flush=True)
 
 
 def run_pytest(suite: Suite, out: Path, flags: Mapping[str, Any], extra: Sequence[str] = ()) -> int:
     _announce(suite, flags)
+    out = out.resolve()
     arguments = [
         *("-v", "--no-header", "--tb=no", "-rN"),  # the summary says why a case failed
         # The project's own pytest settings are for its unit tests, and may demand plugins or coverage.
         *("-c", os.devnull, f"--rootdir={suite.file.parent if suite.file else Path.cwd()}", "--noconftest"),
-        *("-o", f"cache_dir={out.absolute() / '.pytest_cache'}"),
+        *("-o", f"cache_dir={out / '.pytest_cache'}"),
         "-Wignore::pytest.PytestAssertRewriteWarning",  # this package is imported before pytest starts
         f"--titancheck-out={out}",
         "--titancheck-html",
         f"--titancheck-flags={json.dumps(dict(flags))}",
         *extra,
     ]
-    if suite.file:
-        return int(pytest.main([*arguments, str(suite.file)]))
-    return int(pytest.main(arguments, plugins=[_GivenCases(suite)]))
+    with patch.dict(os.environ):
+        os.environ.pop("PYTEST_ADDOPTS", None)  # those are for unit tests too, and could drop any case
+        if suite.file:
+            return int(pytest.main([*arguments, str(suite.file)]))
+        return int(pytest.main(arguments, plugins=[_GivenCases(suite)]))

@@ -6,11 +6,12 @@ import sys
 import time
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from titancheck.errors import ExitCode, UsageError
+from titancheck.errors import ExitCode, UsageError, describe_os_error
 from titancheck.pytest_plugin.distributed import ranks_in_session
 from titancheck.pytest_plugin.request import (
     RECORDER,
@@ -23,12 +24,14 @@ from titancheck.pytest_plugin.request import (
     say,
 )
 from titancheck.report import gate
+from titancheck.report.clean import clean_text, inert
 from titancheck.report.model import CaseResult, Evidence, Results
 from titancheck.report.store import case_from_json
 from titancheck.report.terminal import summary_lines
 from titancheck.report.write import claim, write_reports
+from titancheck.runner.scrubbing import scrub
 
-_SAVE_SECONDS = 1.0  # results so far are kept this often; plain tests come too fast to save each
+_SAVING_SHARE = 0.05  # the most of a run's time that goes into keeping the results so far
 _WORDS = {"known_defect": "KNOWN DEFECT", "not_run": "NOT RUN", "blocked": "BLOCKED", "flaky": "FLAKY"}
 
 
@@ -44,7 +47,8 @@ class Recorder:
         self._cases: dict[str, CaseResult] = {}
         self._early: dict[str, CaseResult] = {}  # by name: ended, and not yet reported by pytest
         self._spent: dict[str, float] = {}  # by each running test, over its phases so far
-        self._started, self._saved = time.time(), 0.0
+        self._reported: set[str] = set()
+        self._started, self._next_save, self._unsaved = time.time(), 0.0, False
         self._final: Results | None = None
         self._claimed = False
 
@@ -71,19 +75,23 @@ class Recorder:
         if report.when == "call" or (not report.passed and not (before and before.status == "failed")):
             result = self._cases[report.nodeid] = _result_of(report, properties, seconds)
             self._early.pop(result.name, None)
-            if RESULT in properties or time.time() - self._saved > _SAVE_SECONDS:
-                self._save()
+            self._reported.add(result.name)
+            self._unsaved = True
+            self.keep([])
 
     def keep(self, ended: Iterable[CaseResult]) -> None:
-        known = {case.name for case in self._cases.values()} | self._early.keys()
-        if new := {case.name: case for case in ended if case.name not in known}:
-            self._early |= new
-            self._save()
-
-    def _save(self) -> None:
-        with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
-            write_reports(self._results(complete=False), self._request.out, html=False)
-        self._saved = time.time()
+        """Call it now and then while nothing ends, too."""
+        new = {case.name: case for case in ended if case.name not in self._reported}
+        self._early |= new
+        self._unsaved |= bool(new)
+        if self._unsaved and time.monotonic() >= self._next_save:
+            began = time.thread_time()
+            with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
+                write_reports(self._results(complete=False), self._request.out, html=False)
+            self._next_save, self._unsaved = (
+                time.monotonic() + (time.thread_time() - began) / _SAVING_SHARE,
+                False,
+            )
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -105,22 +113,12 @@ class Recorder:
             exitstatus = ExitCode.USAGE_ERROR if findings.refusal else ExitCode.INTERNAL_ERROR
         ended = exitstatus in (ExitCode.PASSED, ExitCode.FAILED, ExitCode.NOTHING_SELECTED)
         results = self._results(complete=ended and len(self._cases) >= session.testscollected)
-        problems = [*results.problems, *gate.missing_evidence(results, settings.require)]
-        problems += gate.flaky_problems(results) if settings.fail_on_flaky else ()
-        problems += [
-            f"{case.name} was asked for by name, and did not run: {case.reason}"
-            for case in results.cases
-            if case.status == "not_run" and case.name in {*findings.by_name} - {*results.spared}
-        ]
-        if exitstatus == ExitCode.FAILED and gate.is_green(replace(results, problems=tuple(problems))):
-            problems.append("pytest failed outside any test: see its output")
         environment = results.environment or ({} if results.shard else self._environment())
-        results = replace(results, problems=tuple(problems), environment=environment)
-        if exitstatus == ExitCode.NOTHING_SELECTED and gate.nothing_was_due(results):
-            exitstatus = ExitCode.PASSED
-        if exitstatus == ExitCode.PASSED and not gate.is_green(results):
-            nothing = gate.problems(results) == (gate.NOTHING_RAN,)
-            exitstatus = ExitCode.NOTHING_SELECTED if nothing else ExitCode.FAILED
+        results = gate.decide(replace(results, environment=environment), settings, findings.by_name)
+        if exitstatus == ExitCode.FAILED and gate.is_green(results):
+            results = replace(results, problems=("pytest failed outside any test: see its output",))
+        if exitstatus in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
+            exitstatus = gate.exit_code(results)
         try:
             if ended and findings.files + findings.sources:  # cases ran, so this import costs nothing more
                 from titancheck.pytest_plugin.scope import conclude
@@ -128,8 +126,9 @@ class Recorder:
                 write_reports(results, self._request.out, html=False)  # kept, should the rest be cut short
                 results = conclude(self._request, results, lambda line: say(self._config, line))
             write_reports(results, self._request.out, self._config.getoption("titancheck_html"))
-        except UsageError as error:
-            findings.refusal, exitstatus = str(error), ExitCode.USAGE_ERROR
+        except (UsageError, OSError) as error:
+            findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            exitstatus = ExitCode.USAGE_ERROR
         session.exitstatus = exitstatus
         self._final = None if exitstatus == ExitCode.USAGE_ERROR else results
 
@@ -142,7 +141,10 @@ class Recorder:
 
     def pytest_unconfigure(self) -> None:
         if refusal := self._request.findings.refusal:
-            print(f"error: {refusal}", file=sys.stderr)
+            print(inert(clean_text(f"error: {refusal}")), file=sys.stderr)
+        page = self._config.getoption("htmlpath", None)  # pytest-html's, which holds what plain tests printed
+        if page and Path(page).resolve().is_relative_to(self._request.out):
+            scrub(Path(page))
 
     def _results(self, complete: bool) -> Results:
         findings = self._request.findings
@@ -157,6 +159,7 @@ class Recorder:
             shard=findings.shard,
             planned=tuple(findings.planned),
             spared=tuple(findings.spared),
+            left_out=findings.left_out,
         )
 
     def _environment(self) -> dict[str, Any]:

@@ -10,9 +10,8 @@ from typing import Any
 import pytest
 
 from titancheck.errors import UsageError
-from titancheck.launch.locks import sole_use
 from titancheck.plan.settings import Settings, load_settings
-from titancheck.report.write import writing_to
+from titancheck.report.write import holding, mark_outdated
 
 DEFAULT_OUT = Path("test_reports/pytest")
 # Properties of a test's report. They carry results from xdist's workers to the process that records them.
@@ -30,6 +29,7 @@ class Findings:
     shard: tuple[int, int] | None = None
     planned: list[str] = field(default_factory=list)  # in all shards together
     by_name: list[str] = field(default_factory=list)  # the cases that were asked for by name
+    left_out: int = 0  # by -k, -m or --lf
     spared: list[str] = field(default_factory=list)  # by --changed-since
     sources: list[str] = field(default_factory=list)  # of the stacks, once cases are planned
     files: list[str] = field(default_factory=list)  # that hold the cases
@@ -67,25 +67,28 @@ def request_of(config: pytest.Config) -> Request:
     if _KEY not in config.stash:
         start = config.invocation_params.dir
         flags = json.loads(config.getoption("titancheck_flags"))
-        with as_pytest_error():
+        out = (start / (config.getoption("titancheck_out") or DEFAULT_OUT)).resolve()
+        try:
             settings = load_settings(flags, start)
+        except UsageError as error:
+            mark_outdated(out)
+            raise pytest.UsageError(str(error)) from None
         if flags.get("changed_since") is not None:  # it goes by coverage, so each run renews that
             settings = replace(settings, stack_coverage=True)
-        config.stash[_KEY] = Request(
-            settings,
-            start / (config.getoption("titancheck_out") or DEFAULT_OUT),
-            flags,
-        )
+        config.stash[_KEY] = Request(settings, out, flags)
     return config.stash[_KEY]
 
 
 def hold_output(config: pytest.Config) -> None:
     """Keeps other sessions out of the output folder until this one ends."""
-    out, holding = request_of(config).out, contextlib.ExitStack()
-    config.add_cleanup(holding.close)
-    with writing_to(out):
-        out.mkdir(parents=True, exist_ok=True)
-        holding.enter_context(sole_use(out / ".titancheck-session.lock"))
+    held = contextlib.ExitStack()
+    config.add_cleanup(held.close)
+    held.enter_context(holding(request_of(config).out, run_id(config)))
+
+
+def run_id(config: pytest.Config) -> str:
+    """The same in all of xdist's workers, and empty in any other process."""
+    return str(getattr(config, "workerinput", {}).get("testrunuid", ""))
 
 
 def is_worker(config: pytest.Config) -> bool:

@@ -13,6 +13,7 @@ from titancheck.cases.shard import parse_shard, shard
 from titancheck.plan.suites import as_asked, suite_in
 from titancheck.pytest_plugin.item import CaseItem
 from titancheck.pytest_plugin.request import Request
+from titancheck.report.gate import PASSED
 from titancheck.report.model import CaseResult, Results
 from titancheck.runner import base_run, stack_coverage
 from titancheck.runner.base import find_base
@@ -46,9 +47,13 @@ class Scope:
         base, since = request.flags.get("base"), request.flags.get("changed_since")
         if base is not None and sources:
             request.findings.base = find_base(sources, base)[1]
-        self._tracker = Tracker(sources, settings.cache_root) if settings.stack_coverage else None
+        self._tracker = (
+            Tracker(list(session.plans.values()), sources, settings.cache_root)
+            if settings.stack_coverage
+            else None
+        )
         if self._tracker and since is not None and sources:
-            plans = [plan for plan in session.plans.values() if not plan.not_run]
+            plans = [plan for plan in session.plans.values() if plan.stack]
             why = self._tracker.choose(plans, since, trust=not settings.no_cache)
             spared = request.findings.spared = [plan.name for plan in plans if plan.name not in why]
             for name in spared:
@@ -59,8 +64,12 @@ class Scope:
             say("\n".join(notes))
 
     def record(self, name: str, result: CaseResult) -> None:
-        if self._tracker and not self._session.settings.no_cache:
-            self._tracker.record(self._session.plans[name], result)
+        if (
+            self._tracker
+            and result.status in (*PASSED, "known_defect")
+            and not self._session.settings.no_cache
+        ):
+            self._tracker.record(self._session.plans[name])
 
 
 def conclude(request: Request, results: Results, say: Callable[[str], None]) -> Results:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 
-from titancheck.redact import redactor
-from titancheck.report.memo import once_per_case
 from titancheck.report.model import CaseResult, Results
+from titancheck.worker.redact import redactor
 
 LONGEST = 20_000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
@@ -31,27 +30,20 @@ def shorten(text: str, most: int) -> str:
 
 def clean(results: Results) -> Results:
     """Every view is rendered from this."""
-    mask = redactor()
-    cases = tuple(_clean_case(case, mask) for case in results.cases)
-    # Planned names are many, and nearly always plain: one pass over all of them tells.
-    names = " ".join(results.planned)
-    planned = (
-        results.planned if _clean_text(names, mask, len(names)) == names else _walk(results.planned, mask)
-    )
-    return replace(_walk(replace(results, cases=(), planned=()), mask), cases=cases, planned=planned)
+    return cast(Results, _walk(results, redactor()))
 
 
 def clean_case(case: CaseResult) -> CaseResult:
-    return _clean_case(case, redactor())
+    return cast(CaseResult, _walk(case, redactor()))
 
 
 def clean_text(text: str, most: int = LONGEST) -> str:
     return _clean_text(text, redactor(), most)
 
 
-@once_per_case
-def _clean_case(case: CaseResult, mask: Callable[[str], str]) -> CaseResult:
-    return _walk(case, mask)
+def inert(text: str) -> str:
+    """For the terminal. A CI runner takes a line that starts with ::, or holds ##[, for a command."""
+    return re.sub(r"(?m)^([^\S\n]*)::", r"\1| ::", text).replace("##[", "## [")
 
 
 def _clean_text(text: str, mask: Callable[[str], str], most: int = LONGEST) -> str:
@@ -62,13 +54,15 @@ def _clean_text(text: str, mask: Callable[[str], str], most: int = LONGEST) -> s
 def _walk(value: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(value, str | PurePath):
         return _clean_text(str(value), mask) if value else value
-    if isinstance(value, int | float):
+    if hasattr(value, "tolist"):  # numpy's
+        return _walk(value.tolist(), mask)
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, list | tuple):
         return tuple(_walk(item, mask) for item in value)
     if isinstance(value, Mapping):
-        return {_walk(key, mask): _walk(item, mask) for key, item in value.items()}
+        return {_walk(str(key), mask): _walk(item, mask) for key, item in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in fields(value) if field.name != "status"]
         return replace(value, **{name: _walk(getattr(value, name), mask) for name in names})
-    return value
+    return _walk(str(value), mask)

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from titancheck.errors import UsageError
 from titancheck.files import read_text
-from titancheck.redact import redact
+from titancheck.worker.redact import redact
 
 PAGE_SIZE = 100
 SECONDS = 30

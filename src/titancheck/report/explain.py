@@ -40,9 +40,8 @@ def verdict(results: Results) -> str:
 
 
 def tally(results: Results) -> str:
-    return (
-        ", ".join(f"{n} {status_words(status)}" for status, n in gate.counts(results).items()) or "no cases"
-    )
+    counts = {**gate.counts(results), "left out": results.left_out}
+    return ", ".join(f"{n} {status_words(status)}" for status, n in counts.items() if n) or "no cases"
 
 
 def title(results: Results) -> str:
@@ -184,10 +183,15 @@ def evidence(results: Results, most: int = 1000) -> dict[str, str]:
         "backend": f"{backend} ({device})"
         if backend and device and str(device).lower() != backend
         else backend,
+        "commit": commits(results),
         "checks passed": ", ".join(f"{name} ×{n}" for name, n in gate.passed_checks(results).items()),
         **{kind: some(items, most) for kind, items in exercised(results).items()},
     }
     return {name: str(text) for name, text in rows.items() if text}
+
+
+def commits(results: Results) -> str:
+    return ", ".join(f"{name} {commit}" for name, commit in table(results.environment, "commits").items())
 
 
 def caveat(results: Results) -> str:
@@ -196,14 +200,14 @@ def caveat(results: Results) -> str:
 
 def versions(results: Results) -> dict[str, str]:
     python = results.environment.get("python")
-    found = {"python": python, **_table(results.environment, "versions")}
+    found = {"python": python, **table(results.environment, "versions")}
     found |= {name: stack.get("version") for name, stack in stacks(results).items()}
     return {name: str(version) for name, version in found.items() if version}
 
 
 def stacks(results: Results) -> dict[str, Mapping[str, Any]]:
-    found = _table(results.environment, "stacks")
-    return {name: _table(found, name) for name in found}
+    found = table(results.environment, "stacks")
+    return {name: table(found, name) for name in found}
 
 
 def some(names: Iterable[str], most: int = 8) -> str:
@@ -211,5 +215,5 @@ def some(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+def table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return parent[key] if isinstance(parent.get(key), Mapping) else {}

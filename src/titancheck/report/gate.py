@@ -1,16 +1,44 @@
 """Whether a run may count as green."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from titancheck.errors import did_you_mean
-from titancheck.plan.settings import BACKENDS
+from titancheck.errors import ExitCode, did_you_mean
+from titancheck.plan.settings import BACKENDS, Settings
 from titancheck.report.model import STATUSES, CaseResult, Results
 
 PASSED = ("passed", "flaky")
 RAN = ("passed", "flaky", "known_defect", "failed")
 CUT_SHORT = "the run did not finish: these are the results so far"
 NOTHING_RAN = "nothing ran"
+
+
+def decide(results: Results, settings: Settings, by_name: Collection[str] = ()) -> Results:
+    """Holds what was judged to what was asked for. Every command's verdict is `exit_code` of this."""
+    found = [*results.problems, *missing_evidence(results, settings.require)]
+    if settings.fail_on_flaky and (flaky := [case.name for case in results.cases if case.status == "flaky"]):
+        found.append(f"{', '.join(flaky)} passed only on a retry, and fail_on_flaky is set")
+    cases, planned, spared = (
+        {case.name: case for case in results.cases},
+        set(results.planned),
+        set(results.spared),
+    )
+    for name in by_name:
+        if name not in planned:
+            found.append(f"{name} was asked for by name, and another option left it out")
+        elif name in cases and cases[name].status == "not_run" and name not in spared:
+            found.append(f"{name} was asked for by name, and did not run: {cases[name].reason}")
+    if results.complete and not results.shard and not found and (lost := sorted(planned - cases.keys())):
+        found.append(f"{len(lost)} selected cases have no result, among them {lost[0]}")
+    return replace(results, problems=tuple(dict.fromkeys(found)))
+
+
+def exit_code(results: Results) -> ExitCode:
+    if is_green(results):
+        return ExitCode.PASSED
+    nothing = problems(results) == (NOTHING_RAN,) and all(case.status == "not_run" for case in results.cases)
+    return ExitCode.NOTHING_SELECTED if nothing else ExitCode.FAILED
 
 
 def is_green(results: Results) -> bool:
@@ -52,12 +80,6 @@ def missing_evidence(results: Results, require: Iterable[str]) -> tuple[str, ...
         if why:
             missing.append(f"the required evidence '{name}' is missing: {why}")
     return tuple(missing)
-
-
-def flaky_problems(results: Results) -> tuple[str, ...]:
-    """For the setting fail_on_flaky."""
-    names = [case.name for case in results.cases if case.status == "flaky"]
-    return (f"{', '.join(names)} passed only on a retry, and fail_on_flaky is set",) if names else ()
 
 
 def passed_checks(results: Results) -> Counter[str]:

@@ -2,25 +2,26 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
+from xml.etree import ElementTree
 
-from junitparser import Error, Failure, JUnitXml, JUnitXmlError, Skipped
-from junitparser import TestCase as PlainTestCase
+from junitparser import Error, Failure, JUnitXml, Skipped
 from junitparser.xunit2 import FlakyFailure, RerunFailure, TestCase, TestSuite
 
 from titancheck.errors import UsageError
 from titancheck.report import explain, gate
-from titancheck.report.memo import once_per_case
 from titancheck.report.model import CaseResult, Results
 from titancheck.report.terminal import describe_failure
 
 FILE_NAME = "junit.xml"
 SIGNATURE = '<testsuites name="titancheck"'
+_BAD = ("failure", "error")
 
 
 def render(results: Results, folder: Path) -> str:
     """`results` must be clean."""
     suite = TestSuite(explain.title(results))
-    for name, value in ({"backend": results.environment.get("backend")} | explain.versions(results)).items():
+    facts = {"backend": results.environment.get("backend"), "commit": explain.commits(results)}
+    for name, value in (facts | explain.versions(results)).items():
         if value:
             suite.add_property(name, str(value))
     tests = [_test(case, results.suite, folder) for case in results.cases]
@@ -45,16 +46,22 @@ def read_foreign(folder: Path) -> Results:
     """The results of a suite that left only a junit.xml."""
     path = folder / FILE_NAME
     try:
-        suites = list(JUnitXml.fromfile(str(path)))
-        cases = tuple(_foreign_case(test) for suite in suites for test in suite)
-        seconds = sum(suite.time or 0.0 for suite in suites)
-    except (OSError, SyntaxError, ValueError, JUnitXmlError) as error:
+        root = ElementTree.parse(path).getroot()
+        tests = list(root.iter("testcase"))
+        cases = tuple(_foreign_case(test) for test in tests if test.get("name"))
+        seconds = sum(float(suite.get("time") or 0) for suite in root.iter("testsuite"))
+        counted = any(int(node.get(kind) or 0) for node in root.iter() for kind in ("failures", "errors"))
+    except (OSError, SyntaxError, ValueError) as error:
         raise UsageError(f"{path} is not readable JUnit XML: {error}. Run the suite again.") from None
-    started = path.stat().st_mtime - seconds
-    return Results(folder.name, cases=cases, complete=True, started=started, seconds=seconds)
+    suites = (node for node in root.iter() if node.tag.startswith("testsuite"))
+    problems = [_message(one) or one.tag for suite in suites for one in suite if one.tag in _BAD]
+    if counted and not problems and all(case.status != "failed" for case in cases):
+        problems.append("it counts failures or errors that it does not list")
+    # An interrupted pytest leaves a nameless stub for the test that was running.
+    complete, started = len(cases) == len(tests), path.stat().st_mtime - seconds
+    return Results(folder.name, {}, cases, complete, started, seconds, tuple(problems))
 
 
-@once_per_case
 def _test(case: CaseResult, suite: str, folder: Path) -> TestCase:
     test = TestCase(case.name, suite, round(case.seconds, 3))
     cause = explain.cause(case)
@@ -81,11 +88,22 @@ def _result(result: Error | Failure | Skipped, text: str) -> Error | Failure | S
     return result
 
 
-def _foreign_case(test: PlainTestCase) -> CaseResult:
-    name = "::".join(filter(None, [test.classname, test.name]))
-    outcome = min(test.result, key=lambda result: isinstance(result, Skipped), default=None)
-    if outcome is None:
-        return CaseResult(name, "passed", test.time or 0.0)
-    skipped = "known_defect" if outcome.type == "pytest.xfail" else "not_run"
-    status = skipped if isinstance(outcome, Skipped) else "failed"
-    return CaseResult(name, status, test.time or 0.0, reason=outcome.message or outcome.text or "")
+def _foreign_case(test: ElementTree.Element) -> CaseResult:
+    name, seconds = (
+        "::".join(filter(None, [test.get("classname"), test.get("name")])),
+        float(test.get("time") or 0),
+    )
+    for outcome in (one for one in test if one.tag in _BAD):
+        return CaseResult(name, "failed", seconds, reason=_message(outcome))
+    for outcome in test.findall("skipped"):
+        status = {"pytest.xfail": "known_defect", "blocked": "blocked"}.get(
+            outcome.get("type", ""), "not_run"
+        )
+        return CaseResult(name, status, seconds, reason=_message(outcome))
+    return CaseResult(
+        name, "flaky" if any(one.tag.startswith("flaky") for one in test) else "passed", seconds
+    )
+
+
+def _message(outcome: ElementTree.Element) -> str:
+    return outcome.get("message") or outcome.text or ""

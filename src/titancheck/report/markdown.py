@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -24,7 +25,9 @@ _REFERENCE = re.compile(r"@(?=\w)|(?<!&)[#!](?=\d)")
 
 def marker(suite: str) -> str:
     """The first line of a summary. It is the same on each attempt, so a rerun finds its comment."""
-    return f"{SIGNATURE}: {re.sub(r'[^0-9A-Za-z_.+]+', '-', suite)[:100]} -->"
+    plain = re.sub(r"[^0-9A-Za-z_.+]+", "-", suite)[:100]
+    rest = "" if plain == suite else f" {zlib.crc32(suite.encode()):08x}"  # tells apart what that lost
+    return f"{SIGNATURE}: {plain}{rest} -->"
 
 
 def escape(text: str, most: int = 300) -> str:

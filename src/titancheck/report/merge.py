@@ -28,9 +28,19 @@ def read_suite(folder: Path) -> Results:
 def merge(parts: Mapping[Path, Results], folder: Path) -> Results:
     """Join the shards of one suite, and whole suites too. Paths in the result are relative to `folder`."""
     # A run is named after its output folder, so the shards of one suite may be "out1" and "out2".
-    stems = {part.suite.rstrip("0123456789-_. ") for part in parts.values() if part.shard}
+    sharded = {source: part for source, part in parts.items() if part.shard}
+    stems = {part.suite.rstrip("0123456789-_. ") for part in sharded.values()}
     stem = (stems.pop() if len(stems) == 1 else "") or "shards"
-    parts = {source: replace(part, suite=stem) if part.shard else part for source, part in parts.items()}
+    several = len({part.shard for part in sharded.values()}) < len(sharded)  # each in a folder of its own
+    parts = {
+        **parts,
+        **{
+            at: replace(
+                one, suite=at.parent.name if several and len({at.parent for at in sharded}) > 1 else stem
+            )
+            for at, one in sharded.items()
+        },
+    }
     suites: dict[str, list[Results]] = {}
     for part in parts.values():
         suites.setdefault(part.suite, []).append(part)
@@ -62,6 +72,7 @@ def merge(parts: Mapping[Path, Results], folder: Path) -> Results:
         notes=tuple(dict.fromkeys(note for part in parts.values() for note in part.notes)),
         planned=tuple(dict.fromkeys(planned)),
         spared=tuple(spared),
+        left_out=sum(max(part.left_out for part in shards) for shards in suites.values()),
     )
 
 
@@ -96,6 +107,12 @@ def _disagreements(parts: Mapping[Path, Results]) -> Iterator[str]:
     seen: dict[str, dict[str, str]] = {}
     for source, part in parts.items():
         facts = {"the backend": part.environment.get("backend"), **explain.versions(part)}
+        for key, words in {"code": "the code of", "commits": "the commit of"}.items():
+            known = explain.table(part.environment, key)
+            facts |= {f"{words} {name}": str(value)[:9] for name, value in known.items()}
+        if part.shard:
+            read = [explain.table(part.environment, "files"), *(case.inputs for case in part.cases)]
+            facts |= {f"{name} ({part.suite})": digest[:9] for some in read for name, digest in some.items()}
         facts.pop("python", None)  # hosted runners differ in its patch release
         for name, value in facts.items():
             if value:
@@ -103,7 +120,7 @@ def _disagreements(parts: Mapping[Path, Results]) -> Iterator[str]:
     for name, values in seen.items():
         if len(values) > 1:
             found = ", ".join(f"{value} in {where}" for value, where in values.items())
-            yield f"the results disagree on {name}: {found}. Run them in one environment."
+            yield f"the results disagree on {name}: {found}. Run them on the same code, in one environment."
 
 
 def _environment(parts: Sequence[Results]) -> dict[str, Any]:

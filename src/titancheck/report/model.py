@@ -60,12 +60,18 @@ class CaseResult:
     blocked_by: str = ""
     # With --base: "new", "failing" (for the same cause), "failing_differently" or "unknown".
     on_base: str = ""
+    inputs: Mapping[str, str] = field(default_factory=dict)  # digests of what it read besides the stack
+
+    def __post_init__(self) -> None:
+        if self.status not in STATUSES:
+            raise ValueError(f"{self.status!r:.60} is an unknown status.")
 
 
 @dataclass(frozen=True)
 class Results:
     suite: str
-    # backend, device_name, python, versions {package: version}, stacks {name: {version, path}}
+    # backend, device_name, python, versions {package: version}, stacks {name: {version, path}},
+    # commits and code {package: its commit, its digest}, files {the cases file or a base config: digest}
     environment: Mapping[str, Any] = field(default_factory=dict)
     cases: tuple[CaseResult, ...] = ()
     complete: bool = False  # stays false in a run that was cut short
@@ -76,3 +82,5 @@ class Results:
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
     planned: tuple[str, ...] = ()  # every selected case, over all shards
     spared: tuple[str, ...] = ()  # not run, because --changed-since found that no change affects them
+    left_out: int = 0  # cases that -k, -m or --lf dropped
+    merged_from: tuple[str, ...] = ()  # the folders, if `titancheck report` wrote these results

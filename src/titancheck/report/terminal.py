@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from titancheck.report import explain, gate
-from titancheck.report.clean import clean, clean_case, clean_text, shorten
+from titancheck.report.clean import clean, clean_case, clean_text, inert, shorten
 from titancheck.report.model import CaseResult, Results
 
 WIDEST = 600  # the log has the rest of a longer line
@@ -21,7 +21,8 @@ def describe_failure(case: CaseResult, folder: Path) -> str:
         f"log: {shown(folder / case.log)}" if case.log else "",
     ]
     body.append("        ".join(filter(None, pointers)))
-    return "\n".join([" · ".join(filter(None, [head, explain.label(case)])), *(f"  {s}" for s in body if s)])
+    title = " · ".join(filter(None, [head, explain.label(case)]))
+    return inert("\n".join([title, *(f"  {line}" for line in body if line)]))
 
 
 def summary_lines(results: Results, folder: Path) -> list[str]:
@@ -47,7 +48,7 @@ def summary_lines(results: Results, folder: Path) -> list[str]:
     page = next((folder / name for name in ("report.html", "summary.md") if (folder / name).is_file()), None)
     lines += [f"report: {shown(page)}"] if page else []
     verdict = f"{explain.title(results)} {explain.verdict(results).upper()}: {explain.tally(results)}"
-    return [*lines, f"{verdict} in {explain.duration(results.seconds)}"]
+    return list(map(inert, [*lines, f"{verdict} in {explain.duration(results.seconds)}"]))
 
 
 def repro_command(case: CaseResult, folder: Path) -> str:

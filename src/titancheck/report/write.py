@@ -1,16 +1,19 @@
 """The four files that a run leaves in its output folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from titancheck.errors import UsageError
 from titancheck.files import refuse_foreign, write_own
+from titancheck.launch.locks import sole_use
 from titancheck.report import junit, markdown, store
 from titancheck.report.clean import clean
 from titancheck.report.model import Results
 
 PAGE_NAME = "report.html"
+OUTDATED = "a later run into this folder was refused, so these results are of an earlier one"
 SIGNATURES = {
     store.FILE_NAME: store.SIGNATURE,
     junit.FILE_NAME: junit.SIGNATURE,
@@ -30,10 +33,29 @@ def claim(folder: Path) -> None:
 
 
 def write_reports(results: Results, folder: Path, html: bool, attempt: int | None = None) -> None:
-    """Cheap enough without `html` to call after every case, if the earlier cases are the same objects."""
     with writing_to(folder):
         store.save(clean(results), folder)
     write_views(results, folder, html, attempt)
+
+
+@contextmanager
+def holding(folder: Path, owner: str = "") -> Iterator[None]:
+    """Keeps other runs out of an output folder."""
+    with ExitStack() as held:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(sole_use(folder, owner))
+        yield
+
+
+def mark_outdated(folder: Path) -> None:
+    """After a refused run. The last one's results stay, but must not pass for those that were asked for."""
+    with suppress(UsageError, OSError):
+        refuse_foreign(folder / store.FILE_NAME, store.SIGNATURE)
+        results = store.load(folder)
+        with holding(folder):
+            outdated = replace(results, problems=tuple(dict.fromkeys([*results.problems, OUTDATED])))
+            write_reports(outdated, folder, html=(folder / PAGE_NAME).exists())
 
 
 def write_views(results: Results, folder: Path, html: bool, attempt: int | None = None) -> None:

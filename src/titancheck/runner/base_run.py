@@ -1,7 +1,7 @@
 """Runs the failed cases again on the base commit, and marks each with what happened there."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +32,8 @@ def mark_failures(
 ) -> Results:
     checkout, commit = base
     known = {case.test_name for suite in suites for case in suite.cases}
-    failed = [case.name for case in results.cases if case.status == "failed" and case.name in known]
+    # Each with its launcher, since a cold one shows more.
+    failed = {one.name: one.launcher for one in results.cases if one.status == "failed" and one.name in known}
     if not failed:
         return results
     say(f"running on the base, {commit[:12]}: {', '.join(failed)}")
@@ -51,7 +52,7 @@ def mark_failures(
 
 
 def _run(
-    failed: Sequence[str], suites: Sequence[Suite], settings: Settings, out: Path, tree: BaseTree
+    failed: Mapping[str, str], suites: Sequence[Suite], settings: Settings, out: Path, tree: BaseTree
 ) -> dict[str, CaseResult]:
     names = with_needs([case for suite in suites for case in suite.cases], failed)
     # Today's cases and config run over the old stack, so they are looked up before we move.
@@ -64,7 +65,7 @@ def _run(
     started = time.time()
     with tree.entered(), open_session(settings, fresh_folder(out)) as session:
         for case, suite in wanted:
-            session.plan(case, suite)
+            session.plan(replace(case, launcher=failed.get(case.test_name) or case.launcher), suite)
         for source in (source.resolve() for stack in session.stacks for source in stack.sources):
             if source in tree.checkout.sources:
                 raise UsageError(f"that commit has no {source.name}, so today's would be tested again.")

@@ -10,12 +10,12 @@ from titancheck.plan.planning import Plan
 from titancheck.runner.repro import write_repro
 
 _OF_AN_ATTEMPT = ("test.log", "dump", "runs")
-_OURS = (*_OF_AN_ATTEMPT, "attempts", "config.toml", "repro.sh", "repro.json", "result.json")
+OURS = (*_OF_AN_ATTEMPT, "attempts", "config.toml", "repro.sh", "repro.json", "result.json")
 
 
 def refuse_if_foreign(plan: Plan) -> None:
     folder = plan.folder
-    taken = [folder / name for name in _OURS if os.path.lexists(folder / name)]
+    taken = [folder / name for name in OURS if os.path.lexists(folder / name)]
     if os.path.lexists(folder) and not folder.is_dir():
         taken = [folder]
     if taken and not (folder / OWNER_MARK).is_file():
@@ -28,8 +28,8 @@ def prepare(plan: Plan) -> None:
     """Clear the last run, whose checkpoints the trainer would otherwise resume from."""
     refuse_if_foreign(plan)
     config = read_text(plan.config_path)
-    write_atomic(plan.folder / OWNER_MARK, f"On a rerun titancheck replaces these here: {', '.join(_OURS)}\n")
-    for name in _OURS:
+    write_atomic(plan.folder / OWNER_MARK, f"On a rerun titancheck replaces these here: {', '.join(OURS)}\n")
+    for name in OURS:
         _remove(plan.folder / name)
     write_atomic(plan.config_copy, config)
     write_repro(plan)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.shard import families
-from titancheck.runner.checkout import Checkout, find_checkout
+from titancheck.runner.checkout import Checkout, checkouts_of, find_checkout
 from titancheck.runner.footprint import Footprint, outline, stack_files
 
 _PROSE = (".md", ".rst", ".png", ".jpg", ".svg")
@@ -16,19 +16,26 @@ def choose(
     sources: Sequence[Path],
     ref: str,
     recorded: Mapping[str, Footprint],
+    stale: Mapping[str, str],
 ) -> dict[str, str]:
-    """Why each case is to run, by name. `recorded` holds the footprints whose context is still right."""
-    checkout = find_checkout(sources)
-    if checkout is None:
+    """Why each case is to run, by name. `stale` says why a footprint no longer stands."""
+    if not find_checkout(sources):
         doubt = f"the stack is in no git checkout, so what changed since {ref} is unknown"
         return {case.test_name: doubt for case in cases}
-    commit = checkout.commit(ref, "--changed-since")
+    # A submodule need not know the project's branch. Fingerprints see what changed there.
+    checkouts = [one for one in checkouts_of(sources) if one.knows(ref)] or checkouts_of(sources)
+    changes = [
+        (checkout, commit, path)
+        for checkout in checkouts
+        for commit in [checkout.commit(ref, "--changed-since")]
+        for path in checkout.changed_since(commit)
+    ]
     files = stack_files(sources)
     names = {path.resolve(): name for name, path in files.items()}
     code = {name: path.read_bytes() for name, path in files.items()}
 
     before: dict[str, bytes] = {}
-    for path in checkout.changed_since(commit):
+    for checkout, commit, path in changes:
         if path.suffix in _PROSE:
             continue
         old = checkout.content(commit, path) if path in names else None
@@ -39,12 +46,30 @@ def choose(
 
     chosen = {}
     for case in cases:
-        if why := next(_reasons(recorded.get(case.test_name), before, code), None):
+        reasons = _reasons(recorded.get(case.test_name), before, code)
+        if why := next(reasons, stale.get(case.test_name)):
             chosen[case.test_name] = why
     for family in families(cases):
         if first := next((name for name in family if name in chosen), None):
             chosen |= {name: f"needs= ties it to {first}" for name in family if name not in chosen}
     return chosen
+
+
+def untracked_names(sources: Sequence[Path], ours: Sequence[Path]) -> list[str]:
+    """Apart from ignored files, and from the folders that titancheck writes."""
+
+    def is_ours(path: Path) -> bool:
+        return (
+            any(one.is_relative_to(path) or path.is_relative_to(one) for one in ours)
+            or (path / "results.json").exists()
+        )
+
+    return sorted(
+        str(path.relative_to(checkout.root))
+        for checkout in checkouts_of(sources)
+        for path in checkout.new_files()
+        if not (is_ours(path) or path.suffix in _PROSE or "__pycache__" in path.parts)
+    )
 
 
 def _untraceable(path: Path, checkout: Checkout) -> str:

@@ -33,6 +33,17 @@ class Checkout:
             )
         return found.stdout.decode().strip()
 
+    def knows(self, ref: str) -> bool:
+        return not _git(
+            self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
+        ).returncode
+
+    def new_files(self) -> list[Path]:
+        """Neither tracked nor ignored; a folder stands for all in it."""
+        return self._paths(
+            "ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"
+        )
+
     def changed_since(self, commit: str) -> list[Path]:
         """Tracked files that differ from `commit`, staged or not, and new files of the stack."""
         with tempfile.TemporaryDirectory(prefix="titancheck-") as scratch:
@@ -40,13 +51,16 @@ class Checkout:
             own = os.fsdecode(self._ask("rev-parse", "--git-path", "index")).rstrip("\n")
             index = Path(shutil.copy2(self.root / own, Path(scratch, "index")))
             differing = self._paths("diff", "-z", "--name-only", "--no-renames", commit, "--", index=index)
-        new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *map(str, self.sources))
+        within = list(map(str, self.sources))
+        new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *within) if within else []
         return sorted(path for path in {*differing, *new} if "__pycache__" not in path.parts)
 
     def has_edits(self) -> bool:
-        """In the stack's own folders."""
-        changed = self._ask("status", "--porcelain", "--", *map(str, self.sources)).splitlines()
-        return any(b"__pycache__" not in line for line in changed)
+        """To a tracked file anywhere, or a new file in the stack's own folders."""
+        return bool(self.changed_since("HEAD"))
+
+    def describe(self) -> str:
+        return self.commit("HEAD", "the commit")[:9] + " with edits" * self.has_edits()
 
     def content(self, commit: str, path: Path) -> bytes | None:
         """None if the file was not there."""
@@ -91,13 +105,25 @@ def find_checkout(sources: Sequence[Path]) -> Checkout | None:
     return next((Checkout(root, tuple(tracked[root])) for root in (*here, *tracked)), None)
 
 
-def describe_code(source: Path, version: str | None) -> str:
-    """A package by its commit, or by its version where no checkout tracks it."""
-    with contextlib.suppress(UsageError):
-        if checkout := find_checkout([source]):
-            edits = " with edits" if checkout.has_edits() else ""
-            return f"{source.name} in {checkout.root} at {checkout.commit('HEAD', 'the commit')[:9]}{edits}"
-    return " ".join(filter(None, [source.name, version, "in", str(source.parent)]))
+def checkouts_of(sources: Sequence[Path]) -> list[Checkout]:
+    """Those that track a source, and the project's own, which holds the working directory."""
+    found: dict[Path, tuple[Path, ...]] = {}
+    for checkout in filter(None, (find_checkout([source]) for source in sources)):
+        found[checkout.root] = (*found.get(checkout.root, ()), *checkout.sources)
+    if not (top := _git(Path.cwd(), "rev-parse", "--show-toplevel")).returncode:
+        found.setdefault(Path(os.fsdecode(top.stdout).rstrip("\n")), ())
+    return [Checkout(root, tracked) for root, tracked in found.items()]
+
+
+def commits_of(sources: Sequence[Path]) -> dict[str, str]:
+    """By the name of each package that git tracks; "project" is the checkout that holds none."""
+    commits: dict[str, str] = {}
+    with contextlib.suppress(UsageError):  # without git, or before the first commit, there is none to name
+        for checkout in checkouts_of(sources):
+            commits |= dict.fromkeys(
+                [one.name for one in checkout.sources] or ["project"], checkout.describe()
+            )
+    return commits
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[bytes]:

@@ -1,5 +1,6 @@
 """Why a case failed: from its records where they know, else from its log."""
 
+import re
 from pathlib import Path
 
 from titancheck.checks.completes import find_flaw
@@ -30,13 +31,24 @@ _WRONG = {
 }
 _NOT_FINITE = "Rerun with torch.autograd.set_detect_anomaly(True) to find the first operator that gives it."
 _BLANK = (
-    "Set them in the model's init_weights, or load them. titancheck fills new parameters with NaN; "
+    "Set them in the model's init_weights, or load them. titancheck fills new tensors with NaN; "
     "without it they hold whatever was in memory."
 )
 _SHORT = (
     "The trainer did less than its config asks, with no error. Look for an early exit, "
     "spent data, or a zero learning rate."
 )
+
+
+_NATIVE_CRASH = re.compile(
+    rb"Fatal Python error|\bSIG(ABRT|SEGV|BUS|ILL|FPE)\b|Segmentation fault|segmentation fault"
+    rb"|killed by signal: (Abort|Segm|Bus|Illegal|Floating)"
+)
+
+
+def crashed_natively(log: Path) -> bool:
+    """Such a crash comes and goes too, but it is a bug, whatever else the log shows."""
+    return bool(_NATIVE_CRASH.search(log.read_bytes()))
 
 
 def stack_dumps(records: Records) -> dict[int, str]:

@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from titancheck.files import write_atomic
+from titancheck.plan.fingerprint import Fingerprint
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Outline:
 class Footprint:
     """Files are named from their package down, so a footprint holds for any copy of the stack."""
 
-    context: str  # a digest of all else that decides what the case runs
+    fingerprint: Fingerprint
+    traced: bool  # coverage saw every process
     ran: Mapping[str, str]  # Outline.digest at that time
     imported: Mapping[str, str]  # Outline.at_import at that time
 
@@ -57,14 +59,14 @@ def stack_files(sources: Sequence[Path]) -> dict[str, Path]:
 
 
 def footprint_of(
-    context: str, executed: Mapping[str, Collection[int]], code: Mapping[str, bytes]
+    fingerprint: Fingerprint, traced: bool, executed: Mapping[str, Collection[int]], code: Mapping[str, bytes]
 ) -> Footprint:
     """`executed` and `code` hold lines and text by file name."""
     outlines = {name: outline(code[name]) for name in executed}
     ran = {
         name: one.digest for name, one in outlines.items() if not one.body_lines.isdisjoint(executed[name])
     }
-    return Footprint(context, ran, {name: one.at_import for name, one in outlines.items()})
+    return Footprint(fingerprint, traced, ran, {name: one.at_import for name, one in outlines.items()})
 
 
 def load_footprint(path: Path) -> Footprint | None:
@@ -72,7 +74,12 @@ def load_footprint(path: Path) -> Footprint | None:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] == FORMAT:
-            return Footprint(stored["context"], dict(stored["ran"]), dict(stored["imported"]))
+            return Footprint(
+                Fingerprint(**stored["fingerprint"]),
+                stored["traced"],
+                dict(stored["ran"]),
+                dict(stored["imported"]),
+            )
     except (OSError, ValueError, KeyError, TypeError):
         pass
     return None

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from titancheck.cases.definition import ALL_CHECKS
 from titancheck.checks import completes, defects
 from titancheck.checks.trial import Blocked, Check, LaunchFailed, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.launch.records import Records
 from titancheck.report.model import CaseResult, Evidence
-from titancheck.runner.diagnose import diagnose_launch, diagnose_verdict, stack_dumps
+from titancheck.runner.diagnose import crashed_natively, diagnose_launch, diagnose_verdict, stack_dumps
 from titancheck.runner.trial import CaseTrial, require_probes
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.signatures import Signatures
@@ -28,12 +29,19 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     elif first.status == "failed":
         diagnoses.append(Diagnosis("code", first.detail, "Look at what the run loaded, and at its steps."))
     verdicts = [_allowing_for_defects(trial, first)]
+    named = trial.plan.case.checks
     for check in checks:
+        unasked = check.name not in named and ALL_CHECKS not in named
+        if unasked and (first.status == "failed" or not (check.by_default and check.by_default(trial))):
+            continue
         if first.status == "failed":
             verdicts.append(Verdict(check.name, "not_run", "the case did not complete"))
             continue
         try:
-            verdicts.append(_apply(check, trial))
+            verdict = _apply(check, trial)
+            if verdict.status == "not_run" and check.name in named:
+                raise UsageError(f"it judged nothing: {verdict.detail}. Take {check.name} out of the checks.")
+            verdicts.append(verdict)
         except LaunchFailed as failure:
             verdicts.append(Verdict(check.name, "failed", str(failure)))
             diagnoses.append(_explain_launch(trial, failure.records, signatures))
@@ -65,7 +73,8 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
                 ),
             )
         # One wrong number anywhere makes a retry pointless.
-        triage = replace(triage, transient=bool(diagnoses) and all(one.transient for one in diagnoses))
+        transient = bool(diagnoses) and all(one.transient for one in diagnoses)
+        triage = replace(triage, transient=transient and not crashed_natively(trial.log))
     return CaseResult(
         trial.plan.name,
         status,
@@ -80,7 +89,7 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
 
 def _apply(check: Check, trial: CaseTrial) -> Verdict:
     if obstacle := check.obstacle(trial):
-        return Verdict(check.name, "failed" if check.name in trial.plan.case.checks else "not_run", obstacle)
+        return Verdict(check.name, "not_run", obstacle)
     for records in trial.runs:
         require_probes(records, check.probes)
     return check.judge(trial)

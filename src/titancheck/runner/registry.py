@@ -2,8 +2,10 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from titancheck.cases.definition import ALL_CHECKS, DEFAULT_CHECKS
 from titancheck.cases.loading import import_file
 from titancheck.checks import baseline, data, export, parity, replicas, resume
 from titancheck.checks.trial import Check
@@ -16,7 +18,6 @@ from titancheck.plan.settings import Settings
 from titancheck.worker.protocol import check_probe_names
 
 HOOK = "titancheck_register"
-ALL = "all"
 
 
 class Registry:
@@ -46,7 +47,7 @@ class Registry:
             getattr(module, HOOK)(self)
 
     def add_check(self, check: Check) -> None:
-        if check.name in (*self.checks, "completes", ALL):
+        if check.name in (*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS):
             raise UsageError(f"a check named '{check.name}' exists already. Give yours another name.")
         try:
             check_probe_names(check.probes)
@@ -64,11 +65,17 @@ class Registry:
 
     def checks_named(self, names: Sequence[str]) -> list[Check]:
         """Those that follow `completes`, which every case gets."""
-        known = [*self.checks, "completes", ALL]
+        known = [*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS]
         for name in names:
             if name not in known:
                 raise UsageError(f"unknown check '{name}'. {did_you_mean(name, known)}")
-        return [check for name, check in self.checks.items() if name in names or ALL in names]
+        return [
+            # Most cases do not save, and need not pay for what only `resume` reads.
+            check if asked else replace(check, probes=[one for one in check.probes if one != "optimizer"])
+            for name, check in self.checks.items()
+            if (asked := name in names or ALL_CHECKS in names)
+            or (DEFAULT_CHECKS in names and check.by_default)
+        ]
 
     def require_launcher(self, name: str | None) -> None:
         if name not in (None, "warm", *self.launchers):

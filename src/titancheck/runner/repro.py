@@ -7,8 +7,8 @@ from titancheck.files import write_atomic
 from titancheck.plan.planning import Plan, rank_environment
 from titancheck.plan.target import WORKER_ENTRY
 from titancheck.plan.visibility import only_devices
-from titancheck.redact import is_secret, redact
 from titancheck.worker.protocol import Intents, Train, spec_text
+from titancheck.worker.redact import is_secret, redact
 
 
 def write_repro(plan: Plan) -> None:

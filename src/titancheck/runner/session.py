@@ -21,30 +21,36 @@ from titancheck.files import write_atomic
 from titancheck.launch.locks import lock
 from titancheck.launch.records import read_records
 from titancheck.plan.backend import find_target
+from titancheck.plan.fingerprint import declared
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.planning import Plan, make_plan
 from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment, refuse
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
-from titancheck.redact import redact
 from titancheck.report.model import Attempt, CaseResult
 from titancheck.report.store import case_from_json, case_to_json
-from titancheck.runner import case_folder
+from titancheck.runner import case_folder, inputs, tracking
+from titancheck.runner.checkout import commits_of
 from titancheck.runner.engines import Engines
 from titancheck.runner.judging import judge
 from titancheck.runner.registry import Registry
+from titancheck.runner.scrubbing import scrub
 from titancheck.runner.trial import CaseTrial
 from titancheck.triage.signatures import load_signatures
 from titancheck.worker.protocol import ExportFindings, Inspections, read_spec
+from titancheck.worker.redact import remember
 
 
 def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[str, Any]:
+    sources = list(dict.fromkeys(source for stack in stacks for source in stack.sources))
     return {
         "backend": target.backend,
         "device_name": target.device_name,
         "python": target.python_version,
         "versions": {name: package.version for name, package in target.packages.items()},
         "stacks": {stack.name: {"version": stack.version, "path": str(stack.sources[0])} for stack in stacks},
+        "commits": commits_of(sources),
+        "code": {source.name: declared(target, [source], None).parts["code"] for source in sources},
     }
 
 
@@ -56,7 +62,8 @@ class Session:
         self.target = find_target(settings)
         self.plans: dict[str, Plan] = {}
         self.active: dict[str, CaseTrial] = {}
-        self._since, self._run_id = time.time(), run_id or uuid.uuid4().hex
+        self._results: dict[str, CaseResult] = {}
+        self.since, self._run_id = time.time(), run_id or uuid.uuid4().hex
         self._defects = load_defects(settings.known_defects)
         self._signatures = functools.cache(lambda: load_signatures(self.registry.signatures))
         if self.registry.signatures:
@@ -78,12 +85,26 @@ class Session:
             self.registry.require_launcher(case.launcher)
         except UsageError as error:
             raise UsageError(f"case '{case.test_name}': {error}") from None
+        remember(case.env_vars)
         settings = replace(self.settings, config_path=config_path or self.settings.config_path)
         plan = self.plans[case.test_name] = make_plan(
             case, suite, settings, self.target, self._find_stack, self.out
         )
+        remember(plan.env)
         case_folder.refuse_if_foreign(plan)
         return plan
+
+    def choose_cold_launches(self) -> None:
+        """One case of each stack starts cold: forked ranks share a hash seed, and never unload Python."""
+        for stack in self.stacks if self.settings.launcher is None else ():
+            plans = [plan for plan in self.plans.values() if plan.stack == stack]
+            if all(plan.launcher in (None, "warm") for plan in plans) and (
+                free := [one for one in plans if not one.launcher]
+            ):
+                cheapest = min(
+                    free, key=lambda one: (one.case.ngpu == 1, one.case.ngpu * len(one.runs), one.name)
+                )
+                self.plans[cheapest.name] = replace(cheapest, launcher="torchrun")
 
     def preflight(self, plans: Sequence[Plan]) -> None:
         """Raise every problem at once."""
@@ -101,11 +122,26 @@ class Session:
         refuse(problem for problems in found for problem in problems)
 
     def execute(self, plan: Plan, priority: float = 0.0) -> CaseResult:
+        """First the cases that it needs. Not by recursion: a chain may be long."""
+        waiting = [plan]
+        while waiting:
+            needs = (need for need in waiting[-1].case.needs if need not in self._results)
+            if waiting[-1].stack and (need := next(needs, None)):
+                waiting.append(self.plans[need])
+            elif (last := waiting.pop()).name not in self._results:
+                self._results[last.name] = result = self._execute(last, priority)
+                if last.stack and result.status in ("failed", "blocked"):
+                    tracking.forget(last, self.settings.cache_root)
+        return self._results[plan.name]
+
+    def _execute(self, plan: Plan, priority: float) -> CaseResult:
         blank = CaseResult(plan.name, "not_run", reason=plan.not_run, description=str(plan.case.test_descr))
         if plan.not_run:
             return blank
+        if plan.cannot_run:
+            return replace(blank, status="failed", reason=plan.cannot_run)
         for need in plan.case.needs:
-            before = self.execute(self.plans[need], priority)
+            before = self._results[need]
             if before.status == "not_run":
                 return replace(blank, reason=f"needs {need}, which did not run: {before.reason}")
             # A known defect in the numbers still leaves an output to build on; a crash does not.
@@ -120,17 +156,25 @@ class Session:
         kept = plan.folder / "result.json"
         plan.folder.mkdir(parents=True, exist_ok=True)
         with lock(plan.folder / ".titancheck.lock", self.engines.cancel):
+            if plan.name in self._results:  # another thread needed it too
+                return self._results[plan.name]
             with contextlib.suppress(OSError, ValueError, KeyError):
                 if (earlier := json.loads(kept.read_bytes()))["run"] == self._run_id:
                     return case_from_json(earlier["result"])
-            result = self._attempts(plan, priority)
-            write_atomic(kept, redact(json.dumps({"run": self._run_id, "result": case_to_json(result)})))
-        return result
+            try:
+                stored = case_to_json(self._attempts(plan, priority))
+            finally:
+                for name in case_folder.OURS:
+                    scrub(plan.folder / name)
+            write_atomic(kept, json.dumps({"run": self._run_id, "result": stored}))
+            self._results[plan.name] = case_from_json(stored)
+        return self._results[plan.name]
 
     def run(self, case: OverrideDefinitions, config_path: Path | None = None) -> CaseResult:
         """Plan, preflight and execute one case that stands alone."""
         validate([case])
         plan = self.plan(case, Suite((case,)), config_path)
+        self._results.pop(plan.name, None)
         self.preflight([plan])
         return self.execute(plan)
 
@@ -178,7 +222,7 @@ class Session:
         attempts: list[Attempt] = []
         while True:
             trial = self.active[plan.name] = CaseTrial(
-                plan, self.engines, self._defects.values(), self.mode, priority, self._since
+                plan, self.engines, self._defects.values(), self.mode, priority, self.since
             )
             try:
                 result = judge(trial, checks, self._signatures)
@@ -198,6 +242,7 @@ class Session:
             ranks=plan.case.ngpu,
             log=f"{plan.name}/test.log",
             repro=f"{plan.name}/repro.sh",
+            inputs=inputs.of_the_project(plan),
             attempts=tuple(attempts),
         )
 

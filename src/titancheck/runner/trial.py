@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +17,14 @@ from titancheck.launch.pool import Lease, Pool
 from titancheck.launch.records import Records, read_records
 from titancheck.launch.watch import watch
 from titancheck.plan.backend import REMOTE_LAUNCHERS
+from titancheck.plan.fingerprint import Fingerprint
 from titancheck.plan.planning import Plan, rank_environment
 from titancheck.plan.visibility import only_devices
 from titancheck.report.model import Span
+from titancheck.runner import inputs
 from titancheck.runner.engines import Engines
-from titancheck.runner.reference_key import code_digest, newest_change, reference_key
-from titancheck.worker.protocol import Built, CompareExport, ExportFindings, Train, spec_text
+from titancheck.worker.protocol import Built, CompareExport, ExportFindings, Train, dumps, loads, spec_text
+from titancheck.worker.redact import redact
 
 
 def require_probes(records: Records, probes: Collection[str] | None = None) -> None:
@@ -73,24 +75,41 @@ class CaseTrial:
         folder, own = self._folder(variant), self.runs[variant.run]
         dump = self.plan.folder / "runs" / f"{variant.dump or folder.name}.dump"
 
-        def compute(_: Path) -> bool:
+        def compute() -> None:
             records = self._launch(variant, folder, dump, own=False)
             for intent, why in records.resolved.unapplied.items() if records.resolved else ():
                 raise Blocked(f"the intent '{intent}' of the run '{variant.label}' was not applied: {why}")
             require_probes(records)
             if flaw := find_flaw(records, variant.stop_after):
                 raise LaunchFailed(records, flaw.text)
-            return variant.cached and newest_change(own) < self._since
 
-        if not variant.cached or newest_change(own) >= self._since:
-            compute(folder)
-        else:
-            key = reference_key(self.plan, own, variant, code_digest(own))
-            # Without the reference's lines, --changed-since would miss what only it executes.
-            key += " with coverage" * self.settings.stack_coverage
-            if self._engines.cache.fetch(key, folder, compute, self._engines.cancel):
-                self.say(f"{variant.label}: from the cache")
+        if not (variant.cached and self._from_the_cache(variant, own, folder, compute)):
+            compute()
         return read_records(variant.label, folder, variant.ranks or self.plan.case.ngpu)
+
+    def _from_the_cache(
+        self, variant: Variant, own: Records, folder: Path, compute: Callable[[], None]
+    ) -> bool:
+        """Fills `folder` from the cache or for it. False if no key can be trusted."""
+        now, cwd = inputs.of_reference(self.plan, own, variant, self._since), self.plan.cwd
+        if now.unsure:
+            return False
+
+        def compute_and_describe(_: Path) -> bool:
+            compute()
+            sources = list(map(Path, own.resolved.sources if own.resolved else ()))
+            whole = inputs.with_launches(now, self.plan, [folder], sources, self._since)
+            (folder / "fingerprint.json").write_text(dumps(whole), "utf-8")
+            return not whole.unsure
+
+        def is_current(kept: Path) -> bool:
+            return not loads(Fingerprint, (kept / "fingerprint.json").read_bytes()).difference(now, cwd)
+
+        # Without the reference's lines, --changed-since would miss what only it executes.
+        key = now.key + " with coverage" * self.settings.stack_coverage
+        if self._engines.cache.fetch(key, folder, compute_and_describe, self._engines.cancel, is_current):
+            self.say(f"{variant.label}: from the cache")
+        return True
 
     def compare_export(self, question: CompareExport) -> ExportFindings:
         self.doing = "export"
@@ -115,7 +134,7 @@ class CaseTrial:
 
     def say(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8", errors="replace") as log:
-            log.writelines(f"[titancheck] {line}\n" for line in text.splitlines())
+            log.writelines(f"[titancheck] {line}\n" for line in redact(text).splitlines())
 
     def _folder(self, variant: Variant) -> Path:
         folder = self.plan.folder / "runs" / variant.label.replace(" ", "-")
@@ -127,7 +146,7 @@ class CaseTrial:
         ranks, variables = variant.ranks or plan.case.ngpu, {**plan.env, **variant.env}
         nnodes = self.settings.nnodes if ranks % self.settings.nnodes == 0 else 1
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
-        chosen = engines.launcher(self._stack, variables, plan.cwd, plan.case.launcher if own else None)
+        chosen = engines.launcher(self._stack, variables, plan.cwd, plan.launcher if own else None)
         with chosen as (name, launcher), self._lease(name, ranks) as lease:
             request = self._request(variant, folder, dump, name)
             spec.write_text(spec_text(self._stack.on(plan.target.backend), request), "utf-8")
@@ -138,7 +157,9 @@ class CaseTrial:
             self.doing, began = variant.label, time.time()
             limits = (self._time_left if own else self._timeout, self.settings.hang_timeout)
             local = nnodes == 1 and name in ("warm", "torchrun")
-            code, stopped, seconds = watch(launcher.start(job), job, self.log, *limits, engines.cancel, local)
+            code, stopped, seconds = watch(
+                launcher.start(job), job, self.log, *limits, engines.cancel, local, cold=name == "torchrun"
+            )
         if own:
             self._time_left, self.launcher = self._time_left - seconds, name
         below_out = folder.relative_to(plan.folder.parent)
@@ -170,6 +191,7 @@ class CaseTrial:
                 parity=variant.parity,
                 nudge=variant.nudge,
                 stop_after=variant.stop_after,
+                keep_buffers=variant.keep_buffers,
                 cut_idle=launcher == "warm",
                 coverage=tuple(map(str, self._stack.sources)) if self.settings.stack_coverage else (),
             )

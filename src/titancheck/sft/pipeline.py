@@ -8,21 +8,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from titancheck import __version__
 from titancheck.cases.arguments import to_argv
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.files import OWNER_MARK, fresh_folder, write_atomic
-from titancheck.launch.locks import lock, sole_use
-from titancheck.plan.fingerprint import digest_paths
-from titancheck.plan.interpreter import find_stack, survey
+from titancheck.launch.locks import lock
+from titancheck.plan.fingerprint import Fingerprint, declared
+from titancheck.plan.interpreter import find_stack
 from titancheck.plan.preflight import check_environment, refuse
 from titancheck.plan.settings import Settings
-from titancheck.plan.target import WORKER
 from titancheck.plan.visibility import only_devices
 from titancheck.report.gate import PASSED
 from titancheck.report.model import CaseResult
-from titancheck.report.write import writing_to
+from titancheck.report.write import holding, writing_to
+from titancheck.runner import inputs
 from titancheck.runner.session import Session, describe_environment, open_session
 from titancheck.sft import evaluation, extra, gate, preparation, serving, training
 from titancheck.sft.conversations import data_files, read_conversations
@@ -63,7 +62,8 @@ def open_pipeline(
     with contextlib.ExitStack() as stack:
         with writing_to(out):
             out.mkdir(parents=True, exist_ok=True)
-            stack.enter_context((lock if wait else sole_use)(out / LOCK))
+            # Whoever waits is a pytest session, which holds the folder already.
+            stack.enter_context(lock(out / LOCK) if wait else holding(out))
         launcher = settings.launcher or "torchrun"
         settings = replace(settings, ngpu=recipe.ngpu, timeout=recipe.timeout, launcher=launcher)
         session = stack.enter_context(open_session(settings, out))
@@ -83,10 +83,10 @@ class Pipeline:
         refuse(check_environment(session.target, [self._stack], out))
         session.registry.add_check(training.WEIGHTS)
         self.environment = describe_environment(session.target, [self._stack])
-        self._code = [__version__, digest_paths([Path(__file__).parent, WORKER / "sft"])]
         backend, devices = session.target.backend, session.target.devices
         self._visible = only_devices(backend, devices)
         self._server_command = recipe.server_command or serving.own_command(backend)
+        self._unseen = "what the server reads is not seen" if recipe.server_command else ""
         self._server: serving.Server | None = None  # for the export; it lives from serve into evaluate
         self._servers = contextlib.ExitStack()
 
@@ -122,15 +122,21 @@ class Pipeline:
         self.close()
         return Outcome(failed)
 
-    def _reuse(self, name: str, inputs: Sequence[Any], work: Callable[[], CaseResult]) -> Outcome:
-        return reuse_or_run(
-            self._out / name, [self._code, *inputs], work, not self._session.settings.no_cache
-        )
+    def _inputs(
+        self, config: Any, code: Sequence[Path] = (), data: Sequence[Path] = (), unsure: str = ""
+    ) -> Fingerprint:
+        # Most stages run in this interpreter, whichever one trains.
+        ours = list(map(version, ("transformers", "textarena", "verifiers")))
+        found = declared(self._session.target, [Path(__file__).parent, *code], [config, ours], data)
+        return replace(found, unsure=unsure)
+
+    def _reuse(self, name: str, now: Fingerprint, work: Callable[[], CaseResult], **more: Any) -> Outcome:
+        return reuse_or_run(self._out / name, now, work, not self._session.settings.no_cache, **more)
 
     def _prepare(self) -> Outcome:
         recipe, seq_len = self._recipe, int(self._config["training.seq_len"])
         model = sorted(file for file in self._model.iterdir() if file.is_file()) if self._model else []
-        data = digest_paths(data_files(recipe.data)) if recipe.data else recipe.games
+        data = data_files(recipe.data) if recipe.data else []
 
         def work() -> CaseResult:
             verdict = preparation.run_prepare(
@@ -138,13 +144,13 @@ class Pipeline:
             )
             return _result("prepare", [verdict], "prepare/test.log")
 
-        inputs = [digest_paths(model), data, recipe.seed, seq_len, _versions("transformers", "textarena")]
-        outcome = self._reuse("prepare", inputs, work)
+        config = [recipe.seed, seq_len, len(model), recipe.data is None and recipe.games]
+        outcome = self._reuse("prepare", self._inputs(config, data=[*model, *data]), work)
         self._environment_arguments()  # if no word is left to evaluate on, say so before training
         return outcome
 
     def _train(self) -> Outcome:
-        recipe, target, settings = self._recipe, self._session.target, self._session.settings
+        recipe, session, settings = self._recipe, self._session, self._session.settings
 
         def work() -> CaseResult:
             result = self._session.run(
@@ -157,21 +163,16 @@ class Pipeline:
                 result = replace(result, checks=(replace(first, notes=(*first.notes, note)), *others))
             return result
 
-        modules = [
-            self._config.get(key) for key in ("experimental.custom_import", "job.custom_config_module")
-        ]
-        own = survey(target.python, list(filter(None, modules)))[1].values() if any(modules) else ()
-        inputs = [
-            self.outcomes["prepare"].run,
-            [digest_paths([recipe.config_path]), to_argv(recipe.overrides), recipe.ngpu],
-            [
-                self._stack.entry,
-                digest_paths([*self._stack.sources, *(module.path for module in own if module.path)]),
-            ],
-            {name: package.version for name, package in target.packages.items()},
-            [target.backend, target.device_name, target.python_version, settings.nnodes, settings.launcher],
-        ]
-        return self._reuse("train", inputs, work)
+        config = [self.outcomes["prepare"].run, to_argv(recipe.overrides), recipe.ngpu, self._stack.entry]
+        now = self._inputs(
+            [config, settings.nnodes, settings.launcher], self._stack.sources, [recipe.config_path]
+        )
+        return self._reuse(
+            "train",
+            now,
+            work,
+            complete=lambda one: inputs.with_case(one, session.plans["train"], session.since),
+        )
 
     def _export(self) -> Outcome:
         def work() -> CaseResult:
@@ -182,7 +183,7 @@ class Pipeline:
             write_atomic(folder / "test.log", f"{verdict.name} {verdict.status}: {verdict.detail}\n")
             return _result("export", [verdict], "export/test.log")
 
-        return self._reuse("export", [self.outcomes["train"].run], work)
+        return self._reuse("export", self._inputs(self.outcomes["train"].run), work)
 
     def _serve(self) -> Outcome:
         def work() -> CaseResult:
@@ -192,7 +193,11 @@ class Pipeline:
                 "serve", [serving.check_replies(self._server, self._recipe.timeout)], "serve/test.log"
             )
 
-        return self._reuse("serve", [self.outcomes["export"].run, self._server_command], work)
+        return self._reuse(
+            "serve",
+            self._inputs([self.outcomes["export"].run, self._server_command], unsure=self._unseen),
+            work,
+        )
 
     def _evaluate(self) -> Outcome:
         if not (self._out / "evaluate" / OWNER_MARK).is_file():  # else keep it: either half may be reusable
@@ -214,19 +219,18 @@ class Pipeline:
                 when, [evaluation.run_vf_eval(recipe, arguments, server, folder)], f"{name}/test.log"
             )
 
-        inputs = [
-            [self.outcomes[stage].run, self._server_command, _versions("verifiers", "textarena")],
-            [recipe.env, digest_paths([evaluation.environment_source(recipe.env)]), arguments],
-            [
-                recipe.num_examples,
-                recipe.rollouts_per_example,
-                recipe.temperature,
-                recipe.max_tokens,
-                recipe.max_concurrent,
-            ],
+        sampling = [recipe.num_examples, recipe.rollouts_per_example, recipe.temperature, recipe.max_tokens]
+        config = [
+            self.outcomes[stage].run,
+            self._server_command,
+            recipe.env,
+            arguments,
+            sampling,
+            recipe.max_concurrent,
         ]
+        unsure = self._unseen or ("" if recipe.env == WORDLE else "what the environment reads is not seen")
         with contextlib.closing(self):  # one server at a time: each may want a whole device
-            return self._reuse(name, inputs, work)
+            return self._reuse(name, self._inputs(config, unsure=unsure), work)
 
     def _gate(self) -> Outcome:
         before, after = (
@@ -251,7 +255,3 @@ class Pipeline:
 def _result(name: str, checks: Sequence[Verdict], log: str) -> CaseResult:
     passed = all(check.status == "passed" for check in checks)
     return CaseResult(name, "passed" if passed else "failed", checks=tuple(checks), log=log)
-
-
-def _versions(*packages: str) -> list[str]:
-    return [version(package) for package in packages]

@@ -3,19 +3,18 @@
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from titancheck.errors import UsageError
 from titancheck.files import write_atomic
-from titancheck.plan.fingerprint import digest_value, file_digests
+from titancheck.plan.fingerprint import Fingerprint, file_digests
 from titancheck.report.gate import PASSED
 from titancheck.report.model import CaseResult
 from titancheck.report.store import case_from_json, case_to_json
 
 RECEIPT = "receipt.json"
-FORMAT = 1
+FORMAT = 2
 REUSED = "reused from an earlier run, whose inputs were the same"
 
 
@@ -26,22 +25,28 @@ class Outcome:
     reused: bool = False
 
 
-def reuse_or_run(folder: Path, inputs: Any, work: Callable[[], CaseResult], reuse: bool = True) -> Outcome:
-    """`work` starts by clearing `folder`, and the old receipt with it."""
-    key = digest_value(inputs)
-    if reuse and (earlier := _earlier(folder, key)):
+def reuse_or_run(
+    folder: Path,
+    now: Fingerprint,
+    work: Callable[[], CaseResult],
+    reuse: bool = True,
+    complete: Callable[[Fingerprint], Fingerprint] = lambda same: same,
+) -> Outcome:
+    """`work` starts by clearing `folder`, and the old receipt with it. `complete` adds what it loaded."""
+    if reuse and (earlier := _earlier(folder, now)):
         return earlier
     outcome = Outcome(work(), uuid.uuid4().hex)
     if outcome.result.status in PASSED:
-        receipt = {"format": FORMAT, "key": key, "run": outcome.run, "files": _files(folder)}
+        inputs = asdict(complete(now))
+        receipt = {"format": FORMAT, "inputs": inputs, "run": outcome.run, "files": _files(folder)}
         write_atomic(folder / RECEIPT, json.dumps({**receipt, "result": case_to_json(outcome.result)}))
     return outcome
 
 
-def _earlier(folder: Path, key: str) -> Outcome | None:
+def _earlier(folder: Path, now: Fingerprint) -> Outcome | None:
     try:
         receipt = json.loads((folder / RECEIPT).read_bytes())
-        if (receipt["format"], receipt["key"]) != (FORMAT, key):
+        if receipt["format"] != FORMAT or Fingerprint(**receipt["inputs"]).difference(now, Path.cwd()):
             return None
         if not receipt["files"].items() <= _files(folder).items():
             return None

@@ -1,7 +1,7 @@
 """What triage says."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 CLASSES = (
     "environment",
@@ -23,6 +23,10 @@ CLASSES = (
 
 @dataclass(frozen=True)
 class Diagnosis:
+    __pydantic_config__: ClassVar = {
+        "alias_generator": lambda name: "class" if name == "kind" else name,
+        "validate_by_name": True,
+    }
     kind: str  # "class" in JSON
     cause: str  # the log's own line
     advice: str

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from titancheck.errors import UsageError
-from titancheck.redact import redact
 from titancheck.triage.choice import MISSING_CHECKPOINT, root_cause
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.findings import Finding
@@ -14,6 +13,7 @@ from titancheck.triage.lines import rank_named_in
 from titancheck.triage.reading import notable_lines, read_blocks
 from titancheck.triage.signatures import Role, Signatures, load_signatures
 from titancheck.triage.timeline import Timeline
+from titancheck.worker.redact import redact
 
 _LONGEST_CAUSE = 1200
 _LONGEST_CHAIN = 12

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import re2
+from pydantic import BeforeValidator, Field, model_validator
 
-from titancheck.errors import UsageError, did_you_mean
-from titancheck.files import read_toml
+from titancheck.plan.document import Document
+from titancheck.strict import Name, Strict, format_up_to, one_of
 from titancheck.triage.diagnosis import CLASSES
 
 CATALOGUE = Path(__file__).with_name("catalogue")
-FORMAT = 1
 
 
 class Role(StrEnum):
@@ -41,18 +41,6 @@ _NEED_ADVICE = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.KILL, Role.ECHO, Role.
 _ALARMING = {*_NEED_ADVICE, Role.EXIT, Role.RESTART, Role.SUCCESS} - {Role.FALLBACK}
 _ANY_ERROR = (r"Traceback \(most", r"(?-i:Error|Exception)(:|\r?\n)", r"\b(?-i:ERROR|FATAL|CRITICAL)\b")
 _ANCHOR = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|[$^]")
-_KEYS = {
-    "name": str,
-    "class": str,
-    "role": str,
-    "pattern": list,
-    "stack": str,
-    "raised_in": str,
-    "advice": str,
-    "transient": bool,
-    "weak": bool,
-    "upstream": bool,
-}
 
 
 @dataclass(frozen=True)
@@ -132,55 +120,48 @@ def _pattern_set(patterns: Iterable[str]) -> Any:
     return matcher
 
 
+class _Entry(Strict):
+    name: Name
+    pattern: Annotated[
+        list[str], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+    ]
+    kind: Annotated[str, one_of([name for name in CLASSES if name != "none"])] = Field(
+        "unknown", alias="class"
+    )
+    role: Annotated[str, one_of(list(Role))] = "cause"
+    advice: str = ""
+    transient: bool = False
+    weak: bool = False
+    upstream: bool = False
+    stack: str = ""
+    raised_in: str = ""
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.role in _NEED_ADVICE and not (self.advice and "kind" in self.model_fields_set):
+            raise ValueError(f"'{'class' if self.advice else 'advice'}' is missing. Add it.")
+        if self.transient and self.kind in ("numerics", "code"):
+            raise ValueError(f"a retry would hide a failure of class {self.kind}. Remove 'transient'.")
+        return self
+
+
+class _File(Strict):
+    format: Annotated[int, format_up_to(1)] = 1
+    signature: list[_Entry]
+
+
 def _read(path: Path, check_patterns: bool = False) -> list[Signature]:
-    document = read_toml(path)
-    if document.pop("format", FORMAT) != FORMAT:
-        raise UsageError(f"{path}: this titancheck reads signatures of format {FORMAT}. Upgrade it.")
-    tables = document.pop("signature", None)
-    if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise UsageError(f"{path}: expected [[signature]] tables and nothing else. See docs/triage.md.")
-    signatures = []
-    for number, table in enumerate(tables, 1):
+    document, signatures = Document(path), []
+    for index, entry in enumerate(document.read(_File).signature):
+        pattern = "|".join(f"(?:{one})" for one in entry.pattern)
+        given: dict[str, Any] = {**vars(entry), "pattern": pattern, "role": Role(entry.role)}
+        signatures.append(Signature(**given))
         try:
-            signatures.append(_parse(table))
             if check_patterns:
                 _check_patterns(signatures[-1])
         except ValueError as problem:
-            raise UsageError(f"{path}: signature {table.get('name', number)}: {problem}") from None
+            raise document.error(f"signature.{index}", f"signature {entry.name}: {problem}") from None
     return signatures
-
-
-def _parse(table: dict[str, Any]) -> Signature:
-    if isinstance(table.get("pattern"), str):
-        table = {**table, "pattern": [table["pattern"]]}
-    for key, value in table.items():
-        if key not in _KEYS:
-            raise ValueError(f"unknown key '{key}'. {did_you_mean(key, _KEYS)}")
-        mixed = isinstance(value, list) and not all(isinstance(each, str) for each in value)
-        if mixed or not isinstance(value, _KEYS[key]):
-            wanted = {str: "a string", list: "a string or a list of strings", bool: "true or false"}
-            raise ValueError(f"'{key}' must be {wanted[_KEYS[key]]}.")
-    role, kind = table.get("role", Role.CAUSE), table.get("class", "unknown")
-    for key, value, valid in (("role", role, list(Role)), ("class", kind, set(CLASSES) - {"none"})):
-        if value not in valid:
-            raise ValueError(f"unknown {key} '{value}'. {did_you_mean(value, valid)}")
-    for key in ("name", "pattern", *(("class", "advice") if role in _NEED_ADVICE else ())):
-        if not table.get(key):
-            raise ValueError(f"'{key}' is missing. Add it.")
-    if table.get("transient") and kind in ("numerics", "code"):
-        raise ValueError(f"a retry would hide a failure of class {kind}. Remove 'transient'.")
-    return Signature(
-        name=table["name"],
-        pattern="|".join(f"(?:{pattern})" for pattern in table["pattern"]),
-        kind=kind,
-        role=Role(role),
-        advice=table.get("advice", ""),
-        transient=table.get("transient", False),
-        weak=table.get("weak", False),
-        upstream=table.get("upstream", False),
-        stack=table.get("stack", ""),
-        raised_in=table.get("raised_in", ""),
-    )
 
 
 def _check_patterns(signature: Signature) -> None:

@@ -23,7 +23,7 @@ from .protocol import Fork
 HOST = "127.0.0.1"
 
 
-def rank_variables(rank: int, ranks: int, port: int, folder: Path) -> dict[str, str]:
+def rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
     values = {
         **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), rank),
         **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), ranks),
@@ -36,7 +36,7 @@ def rank_variables(rank: int, ranks: int, port: int, folder: Path) -> dict[str, 
         "TORCHELASTIC_MAX_RESTARTS": 0,
         "TORCHELASTIC_RUN_ID": "none",
         "TORCHELASTIC_USE_AGENT_STORE": True,
-        "TORCHELASTIC_ERROR_FILE": folder / f"rank{rank}.error.json",
+        "TORCHELASTIC_ERROR_FILE": os.devnull,
         "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
     }
     return {name: str(value) for name, value in values.items()}
@@ -136,7 +136,7 @@ def _become_rank(job: Fork, rank: int, reseed: bool) -> NoReturn:
         os.environ.update(job.env)
         # A question to the stack is no rank, and must not pass for one.
         if isinstance(protocol.read_spec(Path(job.spec))[1], protocol.Train):
-            os.environ.update(rank_variables(rank, job.ranks, job.port, Path(job.log).parent))
+            os.environ.update(rank_variables(rank, job.ranks, job.port))
             os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
         if reseed:  # one inherited state on all ranks would hide a forgotten seed
             torch.default_generator.seed()

@@ -131,7 +131,7 @@ def _why_unsafe(readers: dict[str, set[str]], entry: str) -> str:
 
     packages = (sys.modules.get(name) for name in ("torchtitan", "torchtitan_npu", entry.split(".")[0]))
     sources = tuple(path + os.sep for package in packages for path in getattr(package, "__path__", ()))
-    for name in agent.rank_variables(0, 1, 0, Path()):
+    for name in agent.rank_variables(0, 1, 0):
         for file in sorted(readers.get(name, ())):
             if file.startswith(sources):
                 return f"{Path(file).name} reads {name} at import"

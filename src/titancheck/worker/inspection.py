@@ -9,13 +9,12 @@ import os
 import re
 import sys
 import tempfile
-import typing
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from . import protocol
+from . import loads, protocol
 from .protocol import Draft, Inspect, Inspection, Inspections, ModelFacts, Refusal, Subject
+from .redact import redact
 from .titan import describe
 from .titan.config import recipes, resolving
 from .titan.config.settings import Settings
@@ -66,7 +65,8 @@ def _inspect(subject: Subject, draft: Draft, base: Path) -> Inspection:
             known = replace(known, model=describe.model_facts(resolution.settings))
         except Exception as error:
             known = replace(known, model=ModelFacts(), refusal=Refusal("model.name", _summary(error)))
-    return replace(known, files=_own_files(draft.modules.values()))
+    loads.note_edited_libraries()
+    return replace(known, files=tuple(loads.so_far()))
 
 
 def _defaults(parse: recipes.Parse, modules: dict[str, str]) -> Settings | Refusal:
@@ -88,7 +88,7 @@ def _defaults(parse: recipes.Parse, modules: dict[str, str]) -> Settings | Refus
 
 def _summary(error: BaseException, printed: str = "") -> str:
     if isinstance(error, SystemExit):  # the parser has printed its reason, in a box
-        return " ".join(re.sub(r"[\u2500-\u257f]|\x1b\[[\d;]*m", " ", printed).split())[:600]
+        return redact(" ".join(re.sub(r"[\u2500-\u257f]|\x1b\[[\d;]*m", " ", printed).split()))[:600]
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
@@ -98,16 +98,3 @@ def _import_entry(entry: str) -> None:
         spec = importlib.util.find_spec(entry)
         if spec and spec.origin and _MAIN_GUARD.search(Path(spec.origin).read_text("utf-8")):
             importlib.import_module(spec.name)
-
-
-def _own_files(named: Iterable[str]) -> tuple[str, ...]:
-    tops = {name.partition(".")[0] for name in named}
-    libraries = (str(Path(typing.__file__).parent), str(Path(__file__).parent))
-    files = set()
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and Path(file).is_absolute():
-            installed = file.startswith(libraries) or "-packages/" in file
-            if name.partition(".")[0] in tops or not installed:
-                files.add(file)
-    return tuple(sorted(files))

@@ -86,6 +86,7 @@ class ParityProbe:
     nudge: float = 0.0
     follow: str = ""  # the records whose routing settles near-ties
     factors: tuple[float, ...] = ()  # each step's gradients are multiplied by one, to put a defect in
+    without: str = ""  # a pattern for the parameters whose gradients are zeroed, to take a defect out
     renamed: dict[str, str] = field(default_factory=dict)  # both by the ending of a parameter's name
     fused: dict[str, Fusion] = field(default_factory=dict)
 
@@ -111,6 +112,7 @@ class Train:
     nudge: float = 0.0  # moves the trainer's own starting weights by up to this share
     stop_after: int | None = None
     cut_idle: bool = False
+    keep_buffers: bool = False  # through a pipeline's shape inference, to take a defect out
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
 
     def __post_init__(self) -> None:
@@ -197,7 +199,9 @@ class RunConfig:
     types: tuple[str, ...] = ()  # of the weights, and of the computation
     compiled: bool = False  # the model's blocks, and not only single functions
     converters: tuple[str, ...] = ()
+    plain: bool = False  # the intent of that name would change nothing
     tokenizer: str = ""
+    inputs: tuple[str, ...] = ()  # the files and folders that it names, which native code may read unseen
     seed_checkpoint: bool = False  # it writes one, and takes no step
     saves: bool = False
     exports: bool = False
@@ -253,6 +257,7 @@ class Built:
 class Start:
     step: int
     blank: tuple[str, ...] = ()  # parameters that hold no value
+    blank_buffers: tuple[str, ...] = ()  # a model may yet fill these as it first runs
 
 
 @dataclass(frozen=True)
@@ -308,7 +313,13 @@ class End:
     not_finite: tuple[str, ...] = ()
     peak_bytes: int = 0
     ignores_labels: bool = True  # the trainer, or its loader, knows of labels that do not count
-    own_modules: tuple[str, ...] = ()
+    blank_buffers: tuple[str, ...] = ()
+    draws_random: bool = False  # in a forward or backward pass, as dropout does
+
+
+@dataclass(frozen=True)
+class LoaderStateChanged:
+    """A loader's worker changed a state that it had already handed out to be saved."""
 
 
 @dataclass(frozen=True)
@@ -324,7 +335,7 @@ class Exit:
 
 
 Stepwise = Step | Batch | State | Tensors
-Record = Hello | Resolved | Building | Built | Start | Stepwise | End | Error | Exit
+Record = Hello | Resolved | Building | Built | Start | Stepwise | End | LoaderStateChanged | Error | Exit
 
 
 # Answers
@@ -417,6 +428,7 @@ class TheirCases:
 class Surveyed:
     python: str
     packages: dict[str, tuple[str, str]]  # the version and the path
+    distributions: dict[str, str]  # the version of all that is installed
 
 
 # Encoding

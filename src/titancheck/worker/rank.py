@@ -5,16 +5,18 @@ import os
 import runpy
 import signal
 import socket
+import subprocess
 import sys
 import time
 import traceback
 import warnings
 from pathlib import Path
 
-from . import linecov
+from . import linecov, loads
 from .journal import Journal
 from .prepare import prepare
 from .protocol import Building, Error, Exit, Hello, Resolved, Subject, Train
+from .redact import redact
 from .titan.config import resolving
 
 
@@ -30,6 +32,7 @@ def train(subject: Subject, request: Train) -> int:
     faulthandler.register(signal.SIGTERM, stacks, all_threads=True, chain=True)
     journal = Journal(folder, rank)
     journal.write(Hello(os.getpid(), socket.gethostname()))
+    loads.write_to(journal.path("loaded"))
     if request.coverage:
         linecov.start(request.coverage, str(folder / f"coverage.rank{rank}"))
     code = 0
@@ -45,6 +48,7 @@ def train(subject: Subject, request: Train) -> int:
         code = 1
     finally:
         linecov.stop()
+    loads.note_edited_libraries()
     journal.write(Exit(code, _emulated()))
     return code
 
@@ -52,7 +56,9 @@ def train(subject: Subject, request: Train) -> int:
 def _describe(error: BaseException) -> str:
     """With its direct cause, since a pipeline stage wraps every error in one that gives only shapes."""
     chain = filter(None, (error, error.__cause__))
-    return "\ncaused by ".join(traceback.format_exception_only(one)[-1].strip()[:2000] for one in chain)
+    return "\ncaused by ".join(
+        redact(traceback.format_exception_only(one)[-1]).strip()[:2000] for one in chain
+    )
 
 
 def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> None:
@@ -103,11 +109,19 @@ def _cut_final_sleep() -> None:
 
 
 def _send_output_to(log: Path) -> None:
-    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    """Through a process of its own, which outlives a crash of this one."""
+    reader, writer = os.pipe()
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("logfile.py")), str(log)]
+    scribe = subprocess.Popen(command, stdin=reader, stdout=subprocess.PIPE, start_new_session=True)
+    assert scribe.stdout
+    with scribe.stdout:
+        scribe.stdout.read()
+    scribe.returncode = 0  # it ends after us, so nothing is to wait for it
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
-        os.dup2(descriptor, stream.fileno())
-    os.close(descriptor)
+        os.dup2(writer, stream.fileno())
+    os.close(reader)
+    os.close(writer)
 
 
 def _emulated() -> tuple[str, ...]:

@@ -70,4 +70,6 @@ def version_of(path: Path) -> str:
 def answer(question: Survey) -> Surveyed:
     paths = {module: locate(module) for module in question.modules}
     packages = {name: (version_of(path), str(path)) for name, path in paths.items() if path}
-    return Surveyed(".".join(map(str, sys.version_info[:3])), packages)
+    infos = (info for entry in reversed(sys.path) for info in Path(entry).glob("*-*.dist-info"))
+    installed = dict(info.name.removesuffix(".dist-info").rsplit("-", 1) for info in infos)
+    return Surveyed(".".join(map(str, sys.version_info[:3])), packages, installed)

@@ -21,6 +21,8 @@ def case():
     def make(name, *arguments, meddle=None, env=None, **more):
         env = (env or {}) | ({"MEDDLE": meddle} if meddle else {})
         runs = [[SMALL, "--experimental.custom_import meddler", *arguments]]
-        return OverrideDefinitions(runs, name, name, stack="torchtitan", env_vars=env, **more)
+        return OverrideDefinitions(
+            runs, name, name, stack="torchtitan", env_vars=env, **{"checks": [], **more}
+        )
 
     return make

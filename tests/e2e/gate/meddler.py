@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 import time
+import urllib.parse
 from pathlib import Path
 
 import torch
@@ -67,6 +68,66 @@ def show_environment_and_leave_a_child():
     exiting = context.Event()
     context.Process(target=finish_late).start()
     atexit.register(exiting.set)
+
+
+def double_a_gradient():
+    def double(optimizer):
+        optimizer.param_groups[0]["params"][0].grad.mul_(2)
+
+    if RANK == "1":
+        in_the_first_step(double)
+
+
+def forget_the_rope_buffer():
+    from torchtitan.models.llama3.model.model import Transformer
+
+    def init_weights(model, *args, stock=Transformer.init_weights, **kwargs):
+        blank = model.freqs_cis
+        stock(model, *args, **kwargs)
+        model.freqs_cis = blank
+
+    Transformer.init_weights = init_weights
+
+
+def drop_out():
+    silu = torch.nn.functional.silu
+    torch.nn.functional.silu = lambda x: torch.nn.functional.dropout(silu(x))
+
+
+def leak():
+    secrets = {name: os.environ[name] for name in ("HF_TOKEN", "WANDB_API_KEY")}
+    dump = Path(sys.argv[sys.argv.index("--job.dump_folder") + 1])
+    dump.mkdir(exist_ok=True)
+    (dump / "settings.json").write_text(json.dumps(secrets))
+    print(secrets, urllib.parse.urlencode(secrets))
+    raise RuntimeError("refused".ljust(1975, ".") + json.dumps(secrets))
+
+
+def flood():
+    print("first words")
+    while True:
+        os.write(1, b"0,\n" * 40_000)
+
+
+def abort_a_worker_once():
+    from torchtitan.hf_datasets.text_datasets import HuggingFaceTextDataset
+
+    def iterate(dataset, stock=HuggingFaceTextDataset.__iter__):
+        if torch.utils.data.get_worker_info() and not Path("aborted").exists():
+            Path("aborted").touch()
+            os.abort()
+        yield from stock(dataset)
+
+    HuggingFaceTextDataset.__iter__ = iterate
+
+
+def rely_on_the_order_of_a_set():
+    def compare(_):
+        orders = [None, None]
+        torch.distributed.all_gather_object(orders, list(set("abcdefgh")))
+        assert orders[0] == orders[1], "the ranks reduce in different orders"
+
+    in_the_first_step(compare)
 
 
 def hang():

@@ -47,7 +47,13 @@ def test_a_signal_ends_every_process(folder, case, number, launcher, code):
         "--cases",
         write_cases(folder / "cases.py", cases),
     ]
-    command += ["--backend", "cpu", "--cache-dir", folder / f"{name}-cache"]  # no durations to sort by
+    command += [
+        "--launcher=warm",
+        "--backend",
+        "cpu",
+        "--cache-dir",
+        folder / f"{name}-cache",
+    ]  # no durations to sort by
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as owner:
         ranks = ranks_of(folder / name, owner)
         started = psutil.Process(owner.pid).children(recursive=True)

@@ -6,7 +6,7 @@ PLANT = ["--experimental.custom_import planted"]
 
 def faulty(name, *runs, **more):
     return OverrideDefinitions(
-        runs or [PLANT], name, name, env_vars={"FAULT": name, "DUMP": "{dump}"}, **more
+        runs or [PLANT], name, name, env_vars={"FAULT": name, "DUMP": "{dump}"}, checks=[], **more
     )
 
 
@@ -19,6 +19,8 @@ def generate_smoke_tests():
         faulty("full_disk", [*SAVE, *PLANT]),
         faulty("truncated_checkpoint", SAVE, [*SAVE, *PLANT, "--training.steps 6"]),
         OverrideDefinitions(
-            [SAVE, [*SAVE, "--checkpoint.load_step 3", "--training.steps 6"]], test_name="missing_checkpoint"
+            [SAVE, [*SAVE, "--checkpoint.load_step 3", "--training.steps 6"]],
+            test_name="missing_checkpoint",
+            checks=[],
         ),
     ]

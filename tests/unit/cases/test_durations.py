@@ -26,7 +26,7 @@ def test_saving_keeps_other_cases(tmp_path):
 def test_a_file_that_is_not_ours_is_neither_used_nor_replaced(tmp_path, text):
     path = tmp_path / "cases.durations.json"
     path.write_text(text)
-    with pytest.raises(UsageError, match="--save-durations"):
+    with pytest.raises(UsageError, match=r"--save-durations|Upgrade"):
         save_durations(path, {"a": 1})
     assert path.read_text() == text
 

@@ -24,7 +24,7 @@ def case(name, **more):
         ([Case(["--training.steps 2"], "", "a")], "list of runs"),
         ([Case([["steps"]], "", "a")], "follows no flag"),
         ([case("a", ngpu=0)], "ngpu"),
-        ([case("a", checks="parity")], "list of strings"),
+        ([case("a", checks=[1])], "list of strings"),
         ([case("a", env_vars={"A;B": "1"})], "env_vars"),
         ([case("a", env_vars={"A": 1})], "env_vars"),
         ([case("a", timeout=0)], "timeout"),
@@ -37,6 +37,10 @@ def case(name, **more):
 def test_malformed_cases_are_refused(cases, words):
     with pytest.raises(UsageError, match=words):
         validate(cases)
+
+
+def test_one_check_may_stand_alone():
+    assert case("a", checks="all").checks == ["all"]
 
 
 def test_torchtitans_own_style_of_list_loads(tmp_path):

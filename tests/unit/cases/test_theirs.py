@@ -59,7 +59,7 @@ def test_each_of_configs_is_a_run_and_overrides_reach_them_all(read):
 
 def test_a_field_that_asks_for_a_verdict_becomes_a_check(read):
     (case,) = read("check_loss=True, check_resume=True, expected_steps=[range(1, 3)], use_golden=True").cases
-    assert (case.checks, case.expected_steps) == (["baseline", "resume"], [[1, 2]])
+    assert (case.checks, case.expected_steps) == (["default", "baseline", "resume"], [[1, 2]])
 
 
 def test_a_field_that_cannot_be_honoured_is_refused_by_name(read):

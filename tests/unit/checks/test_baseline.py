@@ -43,6 +43,9 @@ def test_fewer_steps_fail():
     [
         ('"format": 1', '"format": 2', "Upgrade"),
         ("2.4e-06", "null", "damaged"),
+        ("2.4e-06", "Infinity", "a finite number"),
+        ("2.4e-06", "2.4e06", "0.4 at most"),
+        ("1.1875", "Infinity", "a finite number"),
         ("]", "", "not valid JSON"),
         ("1.1875", '"x"', "damaged"),
     ],

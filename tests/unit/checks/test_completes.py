@@ -56,6 +56,15 @@ def test_expected_steps_are_exactly_those_taken(expected, status):
     assert judge([records(healthy())], [expected]).status == status
 
 
+@pytest.mark.parametrize(
+    ("at_the_end", "loss", "named"), [(("rope",), 6.0, True), ((), float("nan"), True), ((), 6.0, False)]
+)
+def test_a_buffer_that_nothing_fills_in_time_is_named(at_the_end, loss, named):
+    events = changed(changed(healthy(), Start, blank_buffers=("rope",)), End, blank_buffers=at_the_end)
+    flaw = find_flaw(records(changed(events, Step, loss=loss)))
+    assert flaw.text.endswith("NaN: rope") if named else flaw is None
+
+
 def test_the_launchers_exit_code_counts_even_if_the_records_are_clean():
     assert find_flaw(records(healthy(), exit_code=1)).kind == "crash"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from fake_records import LAYOUT
 
-from titancheck.checks.defects import Defect, load_defects, matching
+from titancheck.checks.defects import load_defects, matching
 from titancheck.errors import UsageError
 from titancheck.plan.code import holds
 from titancheck.plan.rules import stack_rules
@@ -56,12 +56,57 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_rule():
     assert [rule.name for rule in stack_rules() if not holds(rule.code, PINNED)] == []
 
 
+@pytest.fixture
+def users(tmp_path):
+    def load(text):
+        head = '[[defect]]\nid = "x"\nsummary = "x"\npackage = "torchtitan"\nversions = "==0.2.2"\n'
+        (tmp_path / "d.toml").write_text(text if text.startswith("[[") else head + text)
+        return load_defects([tmp_path / "d.toml"])
+
+    return load
+
+
 @pytest.mark.parametrize(
-    ("version", "model", "binds"), [("0.2.2", "a", True), ("0.2.3", "a", False), ("0.2.2", "b", False)]
+    ("when", "holds"),
+    [
+        ('{ "model.name" = "a|b, !b" }', True),
+        ('{ "model.name" = "!A" }', False),
+        ('{ tp = "<2", dp_shard = ">=2" }', True),
+        ('{ tp = ">1" }', False),
+        ('{ tp = 1, uses_npu = false, "model.converters" = "one,!three", "never.set" = "none" }', True),
+        ("\"tp < 2 and 'one' in model.converters\"", True),
+        ('"never.set > 1"', False),
+    ],
 )
-def test_a_users_defect_binds_its_versions_and_conditions(version, model, binds):
-    defect = Defect("x", "x", "torchtitan", {}, {"model.name": "a|b, !b"}, versions="==0.2.2")
-    assert bool(matching([defect], {"torchtitan": version}, [], {"model.name": model})) == binds
+def test_a_users_defect_binds_its_versions_and_conditions(users, when, holds):
+    defect = users(f'signature = {{ error = "x" }}\nwhen = {when}')["x"]
+    facts = LAYOUT | {"model.name": "a", "uses_npu": False, "model.converters": ["one", "two"]}
+    assert bool(matching([defect], {"torchtitan": "0.2.2"}, [], facts)) == holds
+    assert not matching([defect], {"torchtitan": "0.2.3"}, [], facts)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f'[[Defect]]\nid = "{PP}"\nfixed = true', "1: unknown key 'Defect'. Did you mean 'defect'"),
+        (f'[[defect]]\nid = "{PP.upper()}"\nfixed = true', f"2: no known defect .* Did you mean '{PP}'"),
+        (f'[[defect]]\nid = "{PP}"\nfixed = "false"', "3: .*true or false"),
+        ('signature = { eror = "x" }', "6: unknown key 'eror'. Did you mean 'error'"),
+        ('signature = { error = "(" }', "6: .*no regular expression"),
+        ('signature = { gradient_factor = "1/dp" }', "6: .*Write a degree"),
+        ('signature = { error = "x" }\nwhen = { dp_shrad = "1" }', "7: .*Did you mean 'dp_shard'"),
+        ('signature = { error = "x" }\nwhen = { tp = "<<" }', "7: .*no condition"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(users, text, words):
+    with pytest.raises(UsageError, match=f"d.toml:{words}"):
+        users(text)
+
+
+def test_a_misspelt_key_of_the_config_is_an_error(users):
+    defect = users('signature = { error = "x" }\nwhen = "training.seq_lem > 1"')["x"]
+    with pytest.raises(UsageError, match=r"Did you mean 'training\.seq_len'"):
+        matching([defect], {"torchtitan": "0.2.2"}, [], {"training.seq_len": 2})
 
 
 def test_a_project_can_withdraw_a_defect_that_it_fixed(tmp_path):

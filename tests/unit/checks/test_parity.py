@@ -5,7 +5,7 @@ from fake_records import built, records, resolved, step
 from titancheck.checks.defects import Defect, load_defects
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.parity.compare import compare, measure_noise
-from titancheck.checks.parity.conclude import conclude
+from titancheck.checks.parity.conclude import Acting, conclude
 from titancheck.checks.parity.explain import explain
 from titancheck.worker.protocol import Stored, Tensors
 
@@ -14,13 +14,13 @@ TRUTH = {name: np.random.default_rng(seed).normal(size=32) for seed, name in enu
 
 @pytest.fixture
 def launch(tmp_path_factory):
-    def write(*ranks, loss=6.0, bias=1, number=1):
+    def write(*ranks, loss=6.0, bias=1, number=1, update=1):
         """One step. Each rank is a shard key and its gradients by name."""
         folder, events = tmp_path_factory.mktemp("run"), []
         for rank, (key, gradients) in enumerate(ranks):
             once = TRUTH["a"] * (key != "1")
             kept = [("gradient", *pair) for pair in gradients.items()]
-            kept += [("update", "a", once), ("bias update", "bias", once * bias)]
+            kept += [("update", "a", once * update), ("bias update", "bias", once * bias)]
             index = tuple(Stored(kind, name, key, (32,), 32) for kind, name, _ in kept)
             np.save(folder / f"rank{rank}.step{number}.npy", np.concatenate([values for *_, values in kept]))
             events.append([resolved(), built(), step(number, loss=loss), Tensors(number, index, 512)])
@@ -38,6 +38,10 @@ def judge(launch):
         return explain(found, ours, reference) if found.first_step else "agrees"
 
     return run
+
+
+def listed(**signature):
+    return Defect(id="leak", summary="It leaks", package="torchtitan", versions="==1", signature=signature)
 
 
 def scaled(factor, only="abc"):
@@ -115,10 +119,19 @@ def test_shape_inference_excuses_only_the_first_bias_update(launch, number, bias
     assert conclude(found, ours, reference, defects, None, must_show=True).status == status
 
 
+@pytest.mark.parametrize(("update", "status"), [(1, "known_defect"), (1.01, "failed")])
+def test_a_defect_in_some_gradients_excuses_no_other_update(launch, update, status):
+    reference, ours = launch(("", TRUTH)), launch(("", scaled(2, "b")))
+    found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
+    without = launch(("", scaled(0, "b")), update=update), launch(("", scaled(0, "b")))
+    acting = Acting(None, lambda _: without)
+    assert conclude(found, ours, reference, [listed(wrong_gradients="b")], acting, True).status == status
+
+
 @pytest.mark.parametrize(("wrong", "named"), [("bc", True), ("c", False)])
 def test_a_defect_that_spreads_is_named_and_excuses_nothing(launch, wrong, named):
     reference, ours = launch(("", TRUTH)), launch(("", scaled(2, wrong)))
     found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
-    defect = Defect("leak", "It leaks", "torchtitan", {"spreads_from": "b"})
+    defect = listed(spreads_from="b")
     verdict = conclude(found, ours, reference, [defect], None, must_show=True)
     assert (verdict.status, "may be the known defect leak" in verdict.detail) == ("failed", named)

@@ -1,5 +1,7 @@
 import json
 import runpy
+import subprocess
+import sys
 import tomllib
 from importlib import metadata
 from types import SimpleNamespace
@@ -29,8 +31,22 @@ def test_an_empty_folder(tmp_path):
     settings = load_settings(start=tmp_path)
     assert settings.config_path.read_text() == (DATA / "base_test.toml").read_text()
     cases = runpy.run_path(str(settings.cases))["generate_smoke_tests"]()
-    assert any("parity" in case.checks for case in cases)  # the workflows require it
+    assert any("default" in case.checks for case in cases)  # the workflows require parity
     assert (tmp_path / WORKFLOW).is_file()
+
+
+def test_the_cases_file_is_a_runner_too(tmp_path):
+    main(["init", str(tmp_path)])
+    command = [sys.executable, "titancheck_cases.py", "out", "--test_name", "absent"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 4
+
+
+def test_a_full_disk_leaves_no_half_of_a_file(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(before := "#" * 1000 + "\n")
+    script = f"ulimit -f 2; exec {sys.executable} -B -m titancheck init"
+    assert subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True).returncode == 4
+    assert [file.name for file in tmp_path.iterdir()] == ["pyproject.toml"]
+    assert (tmp_path / "pyproject.toml").read_text() == before
 
 
 def test_nothing_is_overwritten(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from titancheck.errors import UsageError
 from titancheck.launch.job import Job
 from titancheck.launch.slurm import SlurmLauncher, node_script, srun_command
-from titancheck.launch.ssh import SshLauncher
+from titancheck.launch.ssh import SshLauncher, ssh_command
 from titancheck.launch.torchrun import node_placement, torchrun_command
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
@@ -66,6 +66,11 @@ def test_ssh_carries_words_and_variables_whole_and_takes_turns(job):
         running.stop()
         running.stop()
     assert job.log.read_text().splitlines() == [*torchrun_command(job, 0, "first"), "a 'b' $c"] * 2
+
+
+def test_no_variable_is_on_sshs_command_line(job):
+    job = replace(job, env={"NOTE": "private"})
+    assert "private" not in " ".join(ssh_command(job, 0, Settings(hosts=("first",))))
 
 
 def test_agents_on_one_host_share_out_its_devices(job):

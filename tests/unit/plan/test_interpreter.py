@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from titancheck.errors import UsageError
-from titancheck.plan.interpreter import find_stack, run_script, survey
+from titancheck.plan.interpreter import find_stack, packages_in, run_script, survey
 from titancheck.plan.target import Package, Target
 
 
@@ -38,7 +38,9 @@ def test_survey_finds_what_python_m_would_and_imports_nothing(tmp_path, monkeypa
     )
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    _, found = survey(sys.executable, ["checked_out", "copied", "strange", "plain", "plain.absent", "schema"])
+    found = packages_in(
+        survey(sys.executable, ["checked_out", "copied", "strange", "plain", "plain.absent", "protocol"])
+    )
     assert found == {
         "checked_out": Package("2.0", tmp_path / "work/checked_out"),
         "copied": Package("1.0+copy", tmp_path / "work/copied"),
@@ -67,7 +69,7 @@ def test_the_checkout_that_we_stand_in_is_the_stack(tmp_path, monkeypatch, below
     monkeypatch.chdir(tmp_path / below)
     target = target_with(torch="2.13.0", torchtitan="9.9", torchtitan_npu="0.2.2")
     assert find_stack(target, None).entry == "torchtitan.train"
-    assert survey(sys.executable, ["torchtitan"])[1]["torchtitan"].path == tmp_path / "torchtitan"
+    assert packages_in(survey(sys.executable, ["torchtitan"]))["torchtitan"].path == tmp_path / "torchtitan"
 
 
 @pytest.mark.parametrize(

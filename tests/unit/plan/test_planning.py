@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,7 +52,37 @@ def test_a_case_names_the_dump_folder_of_one_that_it_needs(plan, tmp_path):
     ],
 )
 def test_a_case_that_cannot_run_says_why(plan, case, reason):
-    assert plan(case).not_run == reason
+    assert plan(case, ngpu=2).not_run == reason
+
+
+def test_unless_ngpu_says_so_no_case_is_left_out_for_its_size(plan):
+    large = Case([[]], "", "a", 4)
+    assert plan(large).stack
+    on_two = plan(large, replace(TARGET, backend="cuda", devices=(0, 1)))
+    assert (on_two.not_run, on_two.cannot_run.partition(".")[0]) == ("", "needs 4 devices, and there are 2")
+
+
+@pytest.mark.parametrize(
+    ("package", "reason"),
+    [
+        ("PyYAML", ""),
+        ("pyyaml[extra]>=5", ""),
+        ("json", ""),
+        ("absent; python_version < '3'", ""),
+        ("PyYAML<5", "needs PyYAML<5, and 6.0 is installed"),
+        ("no-such-thing", "needs no-such-thing, which is not installed"),
+    ],
+)
+def test_packages_are_named_as_for_pip_or_for_import(plan, package, reason):
+    target = replace(TARGET, python=sys.executable, distributions={"pyyaml": "6.0"})
+    assert plan(Case([[]], "", "a", packages=[package]), target).not_run == reason
+
+
+def test_an_unwritable_cache_is_named_and_no_cache_needs_none(plan, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(UsageError, match="--cache-dir"):
+        plan(Case([[]], "", "a"))
+    assert plan(Case([[]], "", "a"), no_cache=True).stand_ins.is_dir()
 
 
 def test_a_rerun_clears_its_own_files_and_no_others(plan):

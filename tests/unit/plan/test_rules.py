@@ -63,7 +63,14 @@ def test_a_missing_fact_is_not_false():
     ],
 )
 def test_scope(version, platform, role, binds):
-    rule = Rule("r", "why", "false", "", {"vllm": ">=0.30"}, ("cuda",), ("ffn",))
+    rule = Rule(
+        name="r",
+        reason="why",
+        require="false",
+        versions={"vllm": ">=0.30"},
+        platforms=["cuda"],
+        roles=["ffn"],
+    )
     assert rule.binds({"vllm": version}, platform, role) is binds
 
 

@@ -121,10 +121,10 @@ def test_a_folder_is_known_by_its_architecture(preflight, tmp_path, architecture
         ("required = [", "requierd = [", "Did you mean 'required'?"),
         ("roles = { attention = 2, ffn = 2 }", "roles = { attention = 2, ffn = 3 }", "add up to 4"),
         ("options = { dp = 2 }", 'options = { dp = "2" }', "type of its default"),
-        ('roles = ["attention"]', 'roles = ["attn"]', "unknown name 'attn'"),
-        ('require = "not dbo"', 'require = "not dbo("', "cannot read the condition"),
+        ('roles = ["attention"]', 'roles = ["attn"]', "unknown role 'attn'"),
+        ('require = "not dbo"', 'require = "not dbo("', "no condition"),
         ('{ vllm = ">=0.30" }', '{ vlm = ">=0.30" }', "State it in [versions]"),
-        ("format = 1", "format = 2", "upgrade titancheck"),
+        ("format = 1", "format = 2", "Upgrade titancheck"),
     ],
 )
 def test_a_mistake_in_the_file_has_its_line(preflight, old, new, cause):

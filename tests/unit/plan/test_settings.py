@@ -23,12 +23,36 @@ def test_a_flag_beats_a_variable_which_beats_the_project_file(tmp_path, monkeypa
         {"timeout": "nan"},
         {"backend": "gpu"},
         {"devices": "0,0"},
-        {"no_cache": "yes"},
+        {"no_cache": "maybe"},
     ],
 )
 def test_a_bad_value_names_its_flag(tmp_path, flags):
     with pytest.raises(UsageError, match=r"^--\S+ is '.*'. It must be"):
         load_settings(flags, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[tool.titanchek]", r"Did you mean \[tool.titancheck\]"),
+        ("[titancheck]", r"Did you mean \[tool.titancheck\]"),
+        ("[[tool.titancheck]]", "is no table"),
+        ("tool.titancheck.ngpu = true", "a whole number"),
+        ("tool.titancheck.stack = ['torchtitan']", "text in quotes"),
+        (f"a = {'[' * 2000}{']' * 2000}", "nested too deeply"),
+    ],
+    ids=range(6),
+)
+def test_a_project_file_is_never_passed_over(tmp_path, text, words):
+    (tmp_path / "pyproject.toml").write_text(text)
+    with pytest.raises(UsageError, match=words):
+        load_settings({}, tmp_path)
+
+
+def test_a_misspelt_variable_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("TITANCHECK_REQIURE", "npu")
+    with pytest.raises(UsageError, match="Did you mean TITANCHECK_REQUIRE"):
+        load_settings({}, tmp_path)
 
 
 def test_a_misspelt_setting_is_refused(tmp_path):

@@ -108,8 +108,9 @@ def test_a_strangers_function_of_the_same_name_is_not_called(pytester):
         ("Case([[]], '', 'a')", ["--config_path", "absent.toml"], 4, "cannot read"),
         ("Case([[]], '', 'a', checks=['partiy'])", [], 4, "Did you mean 'parity'"),
         ("Case([[]], '', 'a')", ["--launcher", "worm"], 4, "Did you mean 'warm'"),
+        ("Case([[]], '', 'a')", ["--test_name", "a", "-k", "b"], 1, "another option left it out"),
         ("Case([[]], '', 'a', disabled=True)", [], 5, "nothing ran"),
-        ("Case([[]], '', 'a', 8)", ["--test_name", "a"], 1, "asked for by name"),
+        ("Case([[]], '', 'a', 8)", ["--test_name", "a", "--ngpu", "2"], 1, "asked for by name"),
     ],
 )
 def test_run_never_exits_0_without_running(pytester, capsys, case, flags, code, words):

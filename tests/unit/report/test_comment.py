@@ -88,7 +88,7 @@ def test_a_second_attempt_updates_the_comment(comments, sample, tmp_path, monkey
     assert "attempt 1" in comments[121]["body"]
     assert TOKEN not in comments[121]["body"]
 
-    store.save(replace(sample, cases=sample.cases[:1]), tmp_path)
+    store.save(replace(sample, cases=sample.cases[:1], planned=()), tmp_path)
     monkeypatch.setenv("GITHUB_RUN_ATTEMPT", "2")
     assert main(["report", str(tmp_path), "--comment"]) == 0
     assert len(comments) == 122
@@ -104,7 +104,7 @@ def test_a_refused_token_is_an_error_that_hides_no_failure(comments, sample, tmp
     for name in ("GITHUB_TOKEN", "GITLAB_TOKEN"):
         monkeypatch.setenv(name, "read-only-token")
     for cases, code in ((sample.cases[:1], 4), (sample.cases, 1)):
-        store.save(replace(sample, cases=cases), tmp_path)
+        store.save(replace(sample, cases=cases, planned=()), tmp_path)
         assert main(["report", str(tmp_path), "--comment"]) == code
         assert "gave 401" in capsys.readouterr().err
     assert comments == []

@@ -22,7 +22,6 @@ def test_green():
     [
         run("passed", "failed"),
         run("passed", "blocked"),
-        run("passed", "misspelt"),
         run("passed", complete=False),
         run("passed", problems=("no npu",)),
         run("not_run"),

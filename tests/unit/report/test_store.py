@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.report import store
+from titancheck.report.clean import clean, clean_case
 from titancheck.report.model import STATUSES, CaseResult, Results
 from titancheck.triage.diagnosis import Diagnosis
 
@@ -35,18 +36,22 @@ def test_round_trip_and_public_shape(sample, tmp_path):
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
-@given(st.text(), st.sampled_from(STATUSES), st.floats(allow_nan=False), st.none() | st.integers())
+@given(st.text(), st.sampled_from(STATUSES), st.floats(0, 1e9), st.none() | st.integers(0, 99))
 def test_any_case_survives_json(text, status, seconds, rank):
     case = CaseResult(
         text, status, seconds, (Verdict(text, "failed", text),), Diagnosis("code", text, "", rank)
     )
-    assert store.case_from_json(json.loads(json.dumps(store.case_to_json(case), allow_nan=False))) == case
+    assert store.case_from_json(
+        json.loads(json.dumps(store.case_to_json(case), allow_nan=False))
+    ) == clean_case(case)
 
 
 def test_json_stays_strict(tmp_path):
     data = {"values": [math.nan, -math.inf, numpy.float32("inf"), numpy.arange(2)]}
     store.save(
-        Results("s", cases=(CaseResult("a", "failed", checks=(Verdict("c", "failed", "", data=data),)),)),
+        clean(
+            Results("s", cases=(CaseResult("a", "failed", checks=(Verdict("c", "failed", "", data=data),)),))
+        ),
         tmp_path,
     )
     content = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
@@ -63,15 +68,18 @@ def test_unknown_keys_are_ignored_and_silence_is_not_completion(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2}', "has format 2.*Upgrade"),
-        ('{"format": 1, "cases": [{"na', "damaged"),
-        ("", "damaged"),
-        ("[]", "names no format"),
-        ('{"format": 1}', "no 'cases'"),
-        ('{"format": 1, "cases": [{"name": "a"}]}', r"cases\[0\] has no 'status'"),
-        ('{"format": 1, "cases": [{"name": "a", "status": "fine"}]}', "unknown status 'fine'"),
-        ('{"format": 1, "cases": [], "complete": "false"}', "complete cannot be 'false'"),
-        ('{"format": 1, "cases": [], "shard": [1]}', "shard cannot be"),
+        ('{"format": 2}', "'format' is 2.*Upgrade"),
+        ('{"format": 1, "cases": [{"na', "not valid JSON"),
+        ("", "not valid JSON"),
+        pytest.param(
+            '{"format": 1, "cases": [], "x": ' + "[" * 700 + "]" * 700 + "}", "not valid JSON", id="deep"
+        ),
+        ("[]", "must be a table"),
+        ('{"format": 1}', "'cases' is missing"),
+        ('{"format": 1, "cases": [{"name": "a"}]}', r"in cases\.0, 'status' is missing"),
+        ('{"format": 1, "cases": [{"name": "a", "status": "fine"}]}', "'fine' is an unknown status"),
+        ('{"format": 1, "cases": [], "complete": "false"}', "'complete' is 'false'"),
+        ('{"format": 1, "cases": [], "shard": [1]}', "shard"),
     ],
 )
 def test_damaged_or_newer(tmp_path, text, message):

@@ -9,13 +9,18 @@ import pytest
 
 from titancheck import OverrideDefinitions
 from titancheck.errors import UsageError
-from titancheck.plan.fingerprint import digest_paths
+from titancheck.plan.fingerprint import Fingerprint, digest_paths
 from titancheck.runner.base import base_tree, find_base
-from titancheck.runner.changed import choose
+from titancheck.runner.changed import choose as choose_with
+from titancheck.runner.checkout import commits_of
 from titancheck.runner.footprint import footprint_of, load_footprint, save_footprint, stack_files
 
 MODEL = "SIZE = 1\n\n\ndef forward():\n    return 1\n"
 CASES = [OverrideDefinitions([[]], name, name) for name in ("llama", "qwen")]
+
+
+def choose(*arguments):
+    return choose_with(*arguments, {})
 
 
 def git(root, *arguments):
@@ -24,7 +29,8 @@ def git(root, *arguments):
 
 
 @pytest.fixture
-def repo(tmp_path):
+def repo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     root = tmp_path / "my fork"
     (root / "stack").mkdir(parents=True)
     files = {f"stack/{name}.py": MODEL for name in ("__init__", "llama", "qwen", "unused")}
@@ -41,7 +47,10 @@ def record(repo):
     """Both cases import both models, and each runs its own."""
     code = {name: path.read_bytes() for name, path in stack_files([repo / "stack"]).items()}
     imports = {f"stack/{name}.py": {1, 4} for name in ("__init__", "llama", "qwen")}
-    return {n: footprint_of("", {**imports, f"stack/{n}.py": {1, 4, 5}}, code) for n in ("llama", "qwen")}
+    return {
+        n: footprint_of(Fingerprint({}), True, {**imports, f"stack/{n}.py": {1, 4, 5}}, code)
+        for n in ("llama", "qwen")
+    }
 
 
 BODY, TOP = MODEL.replace("return 1", "return 2"), MODEL.replace("SIZE = 1", "SIZE = 2")
@@ -85,6 +94,19 @@ def test_coverage_that_is_missing_or_older_than_the_ref_is_not_trusted(repo):
         "llama": "no coverage is recorded for it as it now stands",
         "qwen": "stack/qwen.py changed after its coverage was recorded",
     }
+
+
+def test_the_project_around_the_stack_counts_too(repo, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "my_model.py").write_text("")
+    for command in ("init", "add .", "commit -m first", "branch trunk"):
+        git(project, *command.split())
+    monkeypatch.chdir(project)
+    assert choose(CASES, [repo / "stack"], "trunk", record(repo)) == {}
+    (project / "my_model.py").write_text("broken")
+    assert "my_model.py changed" in choose(CASES, [repo / "stack"], "trunk", record(repo))["qwen"]
+    commits = commits_of([repo / "stack"])
+    assert (commits["project"].endswith(" with edits"), len(commits["stack"])) == (True, 9)
 
 
 def test_needs_brings_the_other_case_along(repo):

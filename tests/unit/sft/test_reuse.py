@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from titancheck.files import fresh_folder
+from titancheck.plan.fingerprint import Fingerprint
 from titancheck.report.model import CaseResult
 from titancheck.sft.progress import showing_progress
 from titancheck.sft.reuse import RECEIPT, reuse_or_run
@@ -15,7 +16,7 @@ def run(tmp_path):
             (fresh_folder(tmp_path / "stage") / "weights").write_text("1")
             return CaseResult("stage", status)
 
-        return reuse_or_run(tmp_path / "stage", inputs, work, reuse)
+        return reuse_or_run(tmp_path / "stage", Fingerprint({"config": inputs}), work, reuse)
 
     return stage
 

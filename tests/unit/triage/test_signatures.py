@@ -43,11 +43,11 @@ def test_noise_silences_an_error(tmp_path):
         (OWN.replace("advice = 'Renew it.'", ""), "'advice' is missing"),
         (OWN.replace("lease", "(?<!x)"), "bad pattern"),
         (OWN.replace("lease expired", "a|"), "matches an empty line"),
-        (OWN.replace("'lease expired'", "[1]"), "a list of strings"),
+        (OWN.replace("'lease expired'", "[1]"), "text in quotes"),
         (OWN + "transient = 'yes'", "true or false"),
         (OWN.replace("environment", "numerics") + "transient = true", "would hide"),
-        (OWN.replace("[[signature]]", "[signature]"), "expected"),
-        ("format = 2\n" + OWN, "format 1"),
+        (OWN.replace("[[signature]]", "[signature]"), "must be a list"),
+        ("format = 2\n" + OWN, "Upgrade"),
     ],
 )
 def test_a_bad_file_names_its_fault(tmp_path, text, message):

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from titancheck.checks import noise
 from titancheck.checks.parity.compare import compare, measure_noise
-from titancheck.checks.parity.conclude import conclude
+from titancheck.checks.parity.conclude import Acting, conclude
 from titancheck.checks.trial import (
     Check,
     Trial,
     Variant,
+    always,
     changes,
     needs_steps,
     plotted,
@@ -25,6 +26,11 @@ STEPS = 3
 FULL_TENSORS_UP_TO = 2_000_000  # parameters; a larger model is sketched
 # Under Adam's usual 1e-8, rounding in a gradient near zero flips that element's whole update.
 LEAST_ADAM_EPS = 1e-4
+_OWN_REFERENCE = Verdict(
+    "parity",
+    "not_run",
+    "the case is its own reference: it has no layout, converter or recomputation to take out",
+)
 
 
 def judge(trial: Trial) -> Verdict:
@@ -37,9 +43,16 @@ def judge(trial: Trial) -> Verdict:
 
 
 def obstacle(trial: Trial) -> str:
-    if not trained(trial) or trial.runs[trained(trial)[0]].built.vocab_size:
-        return needs_steps(trial)
-    return "parity makes up token batches, and this model has no vocabulary"
+    for records in (trial.runs[run] for run in trained(trial)):
+        if not records.built.vocab_size:
+            return "parity makes up token batches, and this model has no vocabulary"
+        if any(rank.the(End).draws_random for rank in records.ranks):
+            return "this model draws random numbers in a step, which differ from layout to layout"
+    return needs_steps(trial)
+
+
+def _is_own_reference(own: Records, layout: str, accumulation: int) -> bool:
+    return own.run.plain and (own.layout, own.built.accumulation) == (layout, accumulation)
 
 
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
@@ -49,6 +62,8 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     widen = case.precision == "float32" and (not half_only or trial.plan.target.backend == "cpu")
     env = {"TITANCHECK_NPU_ANY_FLOAT": "1"} if widen and half_only else {}
     ranks, layout = reference_layout(trial, run)
+    if not layout and _is_own_reference(own, f"dp_shard={ranks}" if ranks > 1 else "one rank", 1):
+        return _OWN_REFERENCE
     precision = noise.precision_of(own, widened=widen)
     batch = int(own.run.local_batch * own.data_ranks * own.built.accumulation)
     sizes = {name: size for rank in own.ranks for name, size in rank.the(Built).sizes.items()}
@@ -80,6 +95,8 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
         return trial.launch(Variant(label + suffix, run, ranks, intents=plain, parity=asked, cached=True))
 
     reference = like_reference("reference", probe)
+    if _is_own_reference(own, reference.layout, reference.built.accumulation):
+        return _OWN_REFERENCE
     following = replace(probe, follow=str(reference.folder))
     precision = noise.against(reference, own, precision)
     twin = like_reference("reference twin", replace(following, nudge=precision.epsilon))
@@ -123,8 +140,21 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     def scaled_reference(factors: list[float]) -> Records:
         return like_reference("reference with defect", replace(following, factors=tuple(factors)))
 
-    verdict = conclude(found, ours, reference, trial.defects(run), scaled_reference, trial.mode == "suite")
+    def both_without(pattern: str) -> tuple[Records, Records]:
+        variant = Variant(
+            f"parity without defect{suffix}",
+            run,
+            intents=common,
+            parity=replace(mapped, without=pattern),
+            env=env,
+        )
+        return trial.launch(variant), like_reference(
+            "reference without defect", replace(following, without=pattern)
+        )
+
+    acting = Acting(scaled_reference, both_without)
+    verdict = conclude(found, ours, reference, trial.defects(run), acting, trial.mode == "suite")
     return replace(verdict, notes=(*notes, *verdict.notes), data=data)
 
 
-CHECK = Check("parity", judge, (), obstacle)
+CHECK = Check("parity", judge, (), obstacle, always)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from titancheck.checks.defects import Defect, gone
 from titancheck.checks.parity.compare import Comparison, compare
@@ -11,15 +12,21 @@ from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 
 
+class Acting(NamedTuple):
+    """Further launches, with which a known defect is told from any other fault."""
+
+    scaled_reference: Callable[[list[float]], Records]  # each step's gradients multiplied by a factor
+    both_without: Callable[[str], tuple[Records, Records]]  # the gradients that match zeroed, on both sides
+
+
 def conclude(
     whole: Comparison,
     ours: Records,
     reference: Records,
     defects: Sequence[Defect],
-    scaled_reference: Callable[[list[float]], Records],
+    acting: Acting,
     must_show: bool,
 ) -> Verdict:
-    """`scaled_reference` runs the reference with each step's gradients multiplied by a factor."""
     scaling, local, erratic = (
         [defect for defect in defects if signature in defect.signature]
         for signature in ("gradient_factor", "wrong_gradients", "wrong_bias_update_at_step")
@@ -50,12 +57,17 @@ def conclude(
         return verdict("passed", found.summary())
     story = explain(found, ours, reference)
     if local and not scaling and found.confined_to(local[0].signature["wrong_gradients"]):
-        notes.append("the defect changes the gradient norm, so clipping and updates were not judged")
+        # The wrong gradients change the norm, and so every update. Without them, all must agree.
+        pair = acting.both_without(local[0].signature["wrong_gradients"])
+        if (rest := excusing(compare(*pair, whole.tolerances))).first_step:
+            return verdict("failed", f"{explain(rest, *pair)}\nthat is after allowing for {local[0]}", rest)
         return verdict("known_defect", f"{story}\nknown defect {local[0]}")
     if not scaling:
         return verdict("failed", story)
     # The case must match, in full, a reference that acts the defect out.
-    acted = scaled_reference([_factor(scaling, ours, size) for size in tokens_by_step(reference).values()])
+    acted = acting.scaled_reference(
+        [_factor(scaling, ours, size) for size in tokens_by_step(reference).values()]
+    )
     rest = excusing(compare(ours, acted, whole.tolerances))
     listed = "; ".join(map(str, scaling))
     if rest.first_step:

@@ -2,14 +2,15 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 from titancheck.files import write_atomic
-from titancheck.plan.fingerprint import digest_paths, digest_value
-from titancheck.plan.target import WORKER, Stack, Target
+from titancheck.plan.fingerprint import Fingerprint, declared, digest_value
+from titancheck.plan.target import Stack, Target
 from titancheck.worker import protocol
 from titancheck.worker.protocol import Draft, Inspect, Inspection, Inspections, Schema
 
@@ -20,7 +21,7 @@ KEPT = 256  # files of about 50 KB
 @dataclass(frozen=True)
 class _Kept:
     inspection: Inspection
-    digest: str  # of its files
+    fingerprint: Fingerprint
 
 
 @dataclass(frozen=True)
@@ -41,35 +42,25 @@ class Inspector:
         keys = [self._key(draft) for draft in drafts]
         found = {key: self._read(key) for key in keys}
         if unknown := {key: draft for key, draft in zip(keys, drafts, strict=True) if not found[key]}:
+            asked = time.time()
             answers = self.ask(Inspect(tuple(unknown.values()), self.stack.is_users))
             for (key, draft), answer in zip(unknown.items(), answers.each, strict=True):
                 found[key] = answer
                 if answer.schema:
-                    self._write(self._schema_key(draft), Inspection(answer.schema, files=answer.files))
+                    self._write(self._schema_key(draft), Inspection(answer.schema, files=answer.files), asked)
                 if not answer.refusal:  # never kept: the fix may be a package that no digest covers
-                    self._write(key, answer)
+                    self._write(key, answer, asked)
         return [found[key] or Inspection() for key in keys]
 
+    @cached_property
+    def _now(self) -> Fingerprint:
+        return declared(self.target, self.stack.sources, [self.stack.entry, str(self.cwd)], env=self.env)
+
     def _schema_key(self, draft: Draft) -> str:
-        inside = {source.name for source in self.stack.sources}
-        searched = self.stack.is_users or any(
-            name.partition(".")[0] not in inside for name in draft.modules.values()
-        )
-        return digest_value(
-            [
-                self.stack.entry,
-                draft.modules,
-                [str(self.cwd), os.environ.get("PYTHONPATH"), dict(self.env)]
-                if searched
-                else self.env.get("PYTHONPATH"),
-                self.target.backend,
-                {name: package.version for name, package in self.target.packages.items()},
-                _code_digest((*self.stack.sources, WORKER)),
-            ]
-        )
+        return digest_value([self._now.key, draft.modules])
 
     def _key(self, draft: Draft) -> str:
-        return digest_value([self._schema_key(draft), protocol.dumps(draft), str(self.cwd), dict(self.env)])
+        return digest_value([self._now.key, protocol.dumps(draft)])
 
     def _read(self, key: str) -> Inspection | None:
         if self.cache_dir:
@@ -78,24 +69,19 @@ class Inspector:
                 kept = protocol.loads(_Kept, (self.cache_dir / "schemas" / f"{key}.json").read_bytes())
                 looked_for = kept.inspection.looked_for.items()
                 as_it_was = all(os.path.exists(path) == there for path, there in looked_for)  # noqa: PTH110
-                if as_it_was and kept.digest == digest_paths(map(Path, kept.inspection.files)):
+                if as_it_was and not kept.fingerprint.difference(self._now, self.cwd):
                     return kept.inspection
         return None
 
-    def _write(self, key: str, inspection: Inspection) -> None:
+    def _write(self, key: str, inspection: Inspection, asked: float) -> None:
         if self.cache_dir:
             files = tuple(
                 f for f in inspection.files if not any(map(Path(f).is_relative_to, self.stack.sources))
             )
-            kept = _Kept(replace(inspection, files=files), digest_paths(map(Path, files)))
+            kept = _Kept(replace(inspection, files=()), self._now.having_loaded(files, self.cwd, asked))
             with contextlib.suppress(OSError):  # a cache that cannot be written costs time, and no more
                 folder = self.cache_dir / "schemas"
                 write_atomic(folder / f"{key}.json", protocol.dumps(kept))
                 ours = folder.glob("[0-9a-f]" * len(key) + ".json")
                 for old in sorted(ours, key=lambda file: file.stat().st_mtime)[:-KEPT]:
                     old.unlink()
-
-
-@cache
-def _code_digest(paths: tuple[Path, ...]) -> str:
-    return digest_paths(paths)

@@ -8,12 +8,15 @@ from ..protocol import Resolved, Train
 from ..titan import facts
 from ..titan.find import NotFound
 from ..titan.trainer import View
-from . import batches, inputs, parity, progress, state
+from . import batches, chance, inputs, parity, progress, state
 
 
 def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> None:
     built, length, names = facts.built(view, resolved), resolved.config.seq_len, request.probes
     progress.attach(view, length, journal)  # first, so that its step time leaves the others out
+    chance.settle_loader_state(journal)
+    if built.layout["pp"] > 1:
+        chance.settle_shape_inference(request.keep_buffers)
     probes: dict[str, Callable[[], None]] = {}
     if stop := request.stop_after:
         probes["stop_after"] = lambda: progress.stop_after(view, stop)
@@ -23,7 +26,7 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
         probes["optimizer" if "optimizer" in names else "state"] = lambda: state.attach(
             view, journal, with_optimizer="optimizer" in names
         )
-    if "final_weights" in names:
+    if "final_weights" in names and resolved.config.exports:
         model = resolved.settings.get("model.name", "") if built.exportable else None
         probes["final_weights"] = lambda: state.keep_final_weights(view, model, journal)
     if request.nudge:

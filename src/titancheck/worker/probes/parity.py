@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -78,6 +79,9 @@ def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConf
             for parameter in {id(one): one for one in shards.parameters(view.model_parts).values()}.values():
                 if parameter.grad is not None:
                     shards.local(parameter.grad).mul_(asked.factors[view.step - 1])
+        for name, parameter in shards.parameters(view.model_parts).items() if asked.without else ():
+            if parameter.grad is not None and re.search(asked.without, name):
+                shards.local(parameter.grad).zero_()
         keep_gradients("gradient")
         return clip(*args, **kwargs)
 

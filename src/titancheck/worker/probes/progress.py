@@ -4,11 +4,9 @@ import contextlib
 import math
 import resource
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +16,7 @@ from ..protocol import End, Start, Step
 from ..titan import batches
 from ..titan.find import NotFound
 from ..titan.trainer import View
-from . import shards
+from . import blanks, shards
 from .wrapping import around
 
 
@@ -35,16 +33,21 @@ class _Seen:
 def attach(view: View, length: int, journal: Journal) -> None:
     seen, ignores_labels = _Seen(), batches.knows_ignored_labels()
     first_weights: dict[str, float] = {}
+    passes, draws_random = 0, False
 
     def start(done: int) -> None:
         first_weights.update(_fingerprints(view))
         blank = tuple(name for name, value in first_weights.items() if math.isnan(value))
-        journal.write(Start(done, blank))
+        journal.write(Start(done, blank, blanks.blank_buffers(view.model_parts)))
         if blank:
             sys.exit(f"titancheck: {len(blank)} parameters hold no value, among them {blank[0]}")
 
     def forward_backward(run: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal passes, draws_random
+        passes += 1
+        before = _random_state(view.device) if passes == 2 else None  # the first may compile, or learn shapes
         outcome = run(*args, **kwargs)
+        draws_random |= before is not None and not torch.equal(before, _random_state(view.device))
         seen.losses.append(shards.local(getattr(outcome, "loss", outcome)))
         return outcome
 
@@ -97,7 +100,8 @@ def attach(view: View, length: int, journal: Journal) -> None:
                 not_finite=tuple(name for name, value in last.items() if not math.isfinite(value)),
                 peak_bytes=_peak_bytes(view.device),
                 ignores_labels=ignores_labels,
-                own_modules=_own_modules(),
+                blank_buffers=blanks.blank_buffers(view.model_parts),
+                draws_random=draws_random,
             )
         )
         return outcome
@@ -127,10 +131,5 @@ def _peak_bytes(device: torch.device) -> int:
     return int(getattr(torch, device.type).max_memory_allocated())
 
 
-def _own_modules() -> tuple[str, ...]:
-    """Imported files that no installed version accounts for; a cached result depends on them too."""
-    paths = sysconfig.get_paths()
-    installed = (*(paths[key] for key in ("stdlib", "purelib", "platlib")), str(Path(__file__).parent.parent))
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    own = {file for file in files if isinstance(file, str) and file.startswith("/")}
-    return tuple(sorted(file for file in own if not file.startswith(installed) and "-packages/" not in file))
+def _random_state(device: torch.device) -> torch.Tensor:
+    return (torch if device.type == "cpu" else getattr(torch, device.type)).get_rng_state()

@@ -10,7 +10,7 @@ import pytest
 
 from titancheck.cases.arguments import parse_overrides
 from titancheck.plan.config import written
-from titancheck.plan.preflight import Candidate, Inspector, check_configs, schema
+from titancheck.plan.preflight import Candidate, Inspector, check_configs
 from titancheck.plan.preflight.titan import DEGREES
 from titancheck.plan.target import Package, Stack, Target
 from titancheck.worker import values
@@ -86,14 +86,9 @@ class Harness:
         return list(map(str, check_configs(inspector, [candidate])))
 
 
-def new_process():
-    schema._code_digest.cache_clear()
-
-
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    new_process()
     return Harness(tmp_path)
 
 
@@ -187,10 +182,8 @@ def test_a_users_entry_vouches_for_the_names_in_its_source(check):
 def test_the_schema_is_asked_for_again_only_after_a_change(check, tmp_path, changed):
     check.files = [str(tmp_path / "custom.py")]
     check()
-    new_process()
     check()
     assert check.asked == 1
     for file in (tmp_path / "cache").rglob("*.json") if changed == "cache" else [tmp_path / changed]:
         file.write_text("{")
-    new_process()
     assert (check(), check.asked) == ([], 2)

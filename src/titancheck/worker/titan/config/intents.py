@@ -18,8 +18,10 @@ TYPES = ("training.dtype", "training.mixed_precision_param")
 # By their names, so that a fork's own switch, or one that has moved, is met too.
 CONVERTING = re.compile(r"converters$|^override\.imports$")
 SWAPPING = re.compile(r"offload$|\.(swap_optimizer|virtual_optimizer|virtual_allocator)$")
-_OUTPUT = re.compile(r"^checkpoint\.folder$|\.save_\w+_(folder|file)$")
-_TRACKING = re.compile(r"\.enable_(wandb|mlflow|swanlab)$")
+_OUTPUT = re.compile(
+    r"^checkpoint\.folder$|[._](save|dump|out|output|log|trace)s?_(\w+_)?(folder|file|dir|path|prefix)$"
+)
+_TRACKING = re.compile(r"\.enable_(wandb|mlflow|swanlab|comet|neptune|clearml)$")
 _SAVING = {"checkpoint.enable": True, "checkpoint.load_only": False}
 
 
@@ -36,7 +38,9 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
 
     table: dict[str, Callable[[], Values]] = {
         "most_steps": lambda: at_most("training.steps", intents.most_steps),
-        "longest_sequence": lambda: at_most("training.seq_len", intents.longest_sequence),
+        "longest_sequence": lambda: at_most(
+            "training.seq_len", _largest_divisor(settings["training.seq_len"], intents.longest_sequence or 1)
+        ),
         "log_each_step": lambda: {"metrics.log_freq": 1},
         "undisturbed": lambda: {
             "checkpoint.enable": False,
@@ -98,6 +102,11 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
     return {name: values for name, values in table.items() if name in stated}
 
 
+def _largest_divisor(length: int, most: int) -> int:
+    """It is the likeliest to keep the factors that the model and the layout need."""
+    return next((one for one in range(most, most // 2, -1) if length % one == 0), most)
+
+
 def _layout(settings: Settings, argv: Collection[str]) -> Values:
     config = copy.copy(settings.config)
     config.parallelism = type(config.parallelism)()
@@ -127,7 +136,17 @@ def _contained(settings: Settings, out: Path) -> Values:
     dump = Path(settings["job.dump_folder"])
     values: Values = {key: False for key in settings.slots if _TRACKING.search(key)}
     for key in filter(_OUTPUT.search, settings.slots):
-        target = (dump / str(settings[key] or "")).resolve()
-        if not any(target.is_relative_to(folder.resolve()) for folder in (dump, out if out.name else dump)):
-            values[key] = "checkpoint" if key == "checkpoint.folder" else target.name
+        if key == "job.dump_folder" or not (given := settings[key]) or not isinstance(given, str):
+            continue
+        # torchtitan's own are relative to the dump folder. A port's may be to the working directory.
+        from_dump = key.endswith(("_folder", ".folder", "_prefix", "save_config_file"))
+        target = (dump / given if from_dump else Path(given)).resolve()
+        in_a_case = (
+            out.name
+            and target.is_relative_to(out.resolve())
+            and target.relative_to(out.resolve()).parts[1:2] == ("dump",)
+        )
+        if not (in_a_case or target.is_relative_to(dump.resolve())):
+            name = "checkpoint" if key == "checkpoint.folder" else target.name
+            values[key] = name if from_dump else str(dump / name)
     return values

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ _NO_BEARING = (
     *("job.config_file", "job.dump_folder", "job.description", "training.steps", "metrics.log_freq"),
     *("checkpoint.", "validation.", "profiling."),
 )
+_INPUT = re.compile(r"(?<!save)_(path|csv)$")
 # The reference's own intents give these, and its precision is told apart by `RunConfig.types`.
 _NOT_IN_A_REFERENCE = ("parallelism.", "activation_checkpoint.", "compile.", "quantize.", *batch.KEYS, *TYPES)
 
@@ -38,6 +40,23 @@ def view_of(settings: Settings, values: dict[str, Any]) -> RunConfig:
         types=tuple(values[key] for key in TYPES if key in values),
         compiled=bool(optional("compile.enable", on=settings.config)),
         converters=converter_names(settings),
+        plain=not (
+            values.get("activation_checkpoint.mode", "none") != "none"
+            or values.get("compile.enable")
+            or any(
+                one
+                for key, one in values.items()
+                if SWAPPING.search(key) or (CONVERTING.search(key) and one is not True)
+            )
+        ),
+        inputs=tuple(
+            str(Path(one).absolute())
+            for key, one in values.items()
+            if _INPUT.search(key)
+            and one
+            and isinstance(one, str)
+            and (values.get("checkpoint.enable") or "load" not in key)
+        ),
         tokenizer=str(Path(values.get("model.hf_assets_path", "")).absolute()),
         seed_checkpoint=bool(values.get("checkpoint.create_seed_checkpoint")),
         saves=saves,

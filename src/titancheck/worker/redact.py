@@ -1,11 +1,12 @@
-"""Keep secrets out of reports and scripts."""
+"""Keeps secrets out of all that titancheck writes. It imports nothing of ours: logfile.py runs it by path."""
 
+import base64
 import functools
+import json
+import os
 import re
-from collections.abc import Callable, Mapping
-from urllib.parse import quote
-
-from titancheck.environ import environment
+from collections.abc import Callable, Iterator, Mapping
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 SHORTEST = 6  # a shorter value, such as "test" or "1", is masked only next to its variable's name
@@ -34,6 +35,14 @@ _ISSUED_TOKEN = re.compile(
 )
 
 
+_remembered: dict[tuple[str, str], None] = {}
+
+
+def remember(env: Mapping[str, str]) -> None:
+    """Mask the secrets among these variables too, though this process does not have them."""
+    _remembered.update(dict.fromkeys(item for item in env.items() if _named_secret(*item)))
+
+
 def is_secret(name: str, value: str = "") -> bool:
     """Whether an environment variable looks like a secret, by its name or by its value."""
     return _named_secret(name, value) or _mask_patterns(value) != value
@@ -46,8 +55,10 @@ def redact(text: str, env: Mapping[str, str] | None = None) -> str:
 
 def redactor(env: Mapping[str, str] | None = None) -> Callable[[str], str]:
     """`redact` for many texts: the same function for as long as the secrets stay the same."""
+    # Not items(): pytest sets and removes a variable while cases run in threads.
+    given = [(name, os.environ.get(name, "")) for name in os.environ] if env is None else env.items()
     return _redactor(
-        tuple(item for item in (environment() if env is None else env).items() if _named_secret(*item))
+        (*(item for item in given if _named_secret(*item)), *(_remembered if env is None else ()))
     )
 
 
@@ -57,10 +68,8 @@ def _redactor(secrets: tuple[tuple[str, str], ...]) -> Callable[[str], str]:
     for name, value in secrets:
         if value.strip():
             masks[f"{name}={value}"] = f"{name}={MASK}"
-            # A log shows a value as it is, line by line, escaped by repr(), or inside a URL.
-            lines = [line.strip() for line in value.splitlines()]
-            forms = [value, repr(value)[1:-1], quote(value, safe="", errors="replace"), *lines]
-            masks.update({form: MASK for form in forms if len(form) >= SHORTEST})
+            for part in (value, *map(str.strip, value.splitlines())):  # a log is masked line by line
+                masks.update({form: MASK for form in _forms(part) if len(part) >= SHORTEST})
     longest_first = sorted(masks.items(), key=lambda pair: -len(pair[0]))
 
     def apply(text: str) -> str:
@@ -69,6 +78,40 @@ def _redactor(secrets: tuple[tuple[str, str], ...]) -> Callable[[str], str]:
         return _mask_patterns(text)
 
     return apply
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """As a program may print it: quoted once or twice, in a URL, in markup, or in a header."""
+    raw = secret.encode("utf-8", "surrogateescape")
+    markup = secret.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    once = [
+        *(secret, repr(raw)[2:-1], raw.hex(), quote(raw), quote(raw, safe=""), quote_plus(raw)),
+        *(secret.replace("'", shell) for shell in ("'\"'\"'", "'\\''")),
+        *(markup, markup.replace('"', "&quot;"), markup.replace('"', "&quot;").replace("'", "&#x27;")),
+        *(secret.replace("/", "\\/"), *_quoted(secret)),
+    ]
+    for form in once:
+        yield from (form, *_quoted(form))
+    for before in range(3):  # without the letters at each end, which depend on what surrounds it
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            if (
+                len(
+                    middle := encode(b"-" * before + raw)
+                    .decode()
+                    .rstrip("=")[2 * (before > 0) + (before > 1) : -1]
+                )
+                >= 8
+            ):
+                yield middle
+
+
+def _quoted(text: str) -> list[str]:
+    return [
+        repr(text)[1:-1],
+        repr(f'"{text}')[2:-1],
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+    ]
 
 
 @functools.lru_cache(maxsize=1024)
