@@ -1,12 +1,14 @@
 """Launches by forking from a parent that has already imported torch and the stack."""
 
 import contextlib
+import functools
 import re
 import shutil
 import socket
 import tempfile
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from titancheck.launch.job import Job, Running
@@ -24,6 +26,21 @@ _ACTS_AT_LOAD = re.compile(
     r"|MKL_|DNNL_|ONEDNN_|OPENBLAS_|NPY_|ARROW_|CUDA_|ASCEND_)"
 )
 
+_COVERED_BY_THOSE = re.compile(
+    r"/(torch|nvidia|triton|numpy|scipy|pandas|pyarrow|lib-dynload)[./]|/lib(c|python[\d.]*)\.so"
+)
+
+
+@functools.cache
+def _may_read(library: str, variable: str) -> bool:
+    """Native code that reads a variable has its name in it."""
+    try:
+        return (
+            not _COVERED_BY_THOSE.search(library) and variable.encode() + b"\0" in Path(library).read_bytes()
+        )
+    except OSError:  # it was loaded from a file that is gone
+        return False
+
 
 class Parent:
     def __init__(
@@ -38,21 +55,18 @@ class Parent:
         command = [target.python, str(WORKER_ENTRY), str(spec)]
         self._process = Supervised(command, self._folder / "log", env, cwd)
 
-    def wait_ready(self, cancel: threading.Event, patience: float) -> tuple[str, list[str]]:
-        """Why a fork is unsafe, if it is, and the variables that were read at import."""
+    def wait_ready(self, cancel: threading.Event, patience: float) -> Readiness:
         for _ in range(int(patience / 0.02)):
             code = self._process.poll()
             if self._ready.exists():
                 state = protocol.loads(Readiness, self._ready.read_bytes())
-                return state.unsafe or ("" if code is None else "the warm parent died"), list(
-                    state.read_at_import
-                )
+                return replace(state, unsafe=state.unsafe or ("" if code is None else "the warm parent died"))
             if code is not None:
-                return f"importing the stack ended the warm parent with code {code}", []
+                return Readiness(f"importing the stack ended the warm parent with code {code}", (), ())
             if cancel.wait(0.02):
                 raise Cancelled
         self._process.stop()
-        return f"importing the stack took over {patience:g} s", []
+        return Readiness(f"importing the stack took over {patience:g} s", (), ())
 
     def close(self) -> None:
         self._process.stop()
@@ -105,10 +119,14 @@ class WarmParents:
         at_import = {name: value for name, value in env.items() if _ACTS_AT_LOAD.match(name)}
         while True:
             parent = self._parent(target, stack, rank_environment(target) | at_import, cwd)
-            unsafe, read = parent.wait_ready(self._cancel, self._patience)
-            more = {name: env[name] for name in read if name in env} | at_import
+            state = parent.wait_ready(self._cancel, self._patience)
+            more = at_import | {
+                name: value
+                for name, value in env.items()
+                if name in state.read_at_import or any(_may_read(one, name) for one in state.libraries)
+            }
             if more == at_import:
-                return parent, unsafe
+                return parent, state.unsafe
             self.release(parent)
             at_import = more
 

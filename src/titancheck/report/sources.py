@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from titancheck.errors import UsageError
+from titancheck.files import OWNER_MARK
 from titancheck.report import store
 from titancheck.report.merge import holds_results, read_suite
 from titancheck.report.model import Results
@@ -32,8 +33,7 @@ def _below(folder: Path, out: Path | None) -> Iterator[tuple[Path, Results]]:
     inner = [one for one in _subfolders(folder) if one != out or not _is_merged_or_new(one)]
     if holds_results(folder):
         results = read_suite(folder)
-        own = {case.name for case in results.cases}
-        others = [one for one in inner if one.name not in own and _leads_to_results(one)]
+        others = [one for one in inner if not (one / OWNER_MARK).exists() and _leads_to_results(one)]
         if others and not results.merged_from and not all(map(_is_merged_or_new, others)):
             raise UsageError(
                 f"{folder} holds the results of a run, and {others[0].name} in it those of another. "

@@ -1,6 +1,7 @@
 """Keeps the footprints of a session's cases, from which --changed-since chooses."""
 
 import contextlib
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +17,8 @@ from titancheck.worker.loads import FORKED
 
 def forget(plan: Plan, cache_root: Path) -> None:
     """A case that did not pass must run again, whatever has changed."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        _place(plan, cache_root).unlink()
+    if os.path.exists(place := _place(plan, cache_root)):  # noqa: PTH110 (never raises)
+        place.unlink(missing_ok=True)
 
 
 def _place(plan: Plan, cache_root: Path) -> Path:

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import signal
 import socket
 import sys
@@ -39,7 +40,7 @@ def serve(spec: Path) -> int:
         reseed, unsafe = False, f"importing the stack failed ({type(error).__name__})"
     os.environ.__class__ = os._Environ
     draft = spec.with_suffix(".tmp")
-    draft.write_text(protocol.dumps(Readiness(unsafe, tuple(sorted(readers)))))
+    draft.write_text(protocol.dumps(Readiness(unsafe, tuple(sorted(readers)), _native_libraries())))
     draft.replace(protocol.answer_path(spec))
     if unsafe:
         return 0
@@ -124,6 +125,10 @@ def _watch_environment() -> dict[str, set[str]]:
 
     os.environ.__class__ = Watched
     return readers
+
+
+def _native_libraries() -> tuple[str, ...]:
+    return tuple(sorted(set(re.findall(r"/.*\.so\b.*", Path("/proc/self/maps").read_text()))))
 
 
 def _why_unsafe(readers: dict[str, set[str]], entry: str) -> str:

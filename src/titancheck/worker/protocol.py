@@ -345,6 +345,7 @@ Record = Hello | Resolved | Building | Built | Start | Stepwise | End | LoaderSt
 class Readiness:
     unsafe: str  # why a fork is unsafe, if it is
     read_at_import: tuple[str, ...]
+    libraries: tuple[str, ...]  # native ones, which may have read variables too
 
 
 @dataclass(frozen=True)
