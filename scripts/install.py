@@ -62,7 +62,7 @@ def install(extras: Sequence[str], ours: bool) -> None:
     # The lock belongs to the pinned torch. Beside the user's own it would upgrade half their environment.
     if pins.LOCK.exists() and ("torch" not in kept or Path(sys.prefix).resolve() == VENV.resolve()):
         constraints += ["--constraint", str(pins.LOCK)]
-    pip = [sys.executable, *(["-I"] if ours else []), "-m", "pip", "install", "--quiet"]
+    pip = [sys.executable, *(["-I"] if ours else []), "-m", "pip", "install", "-qq"]  # errors alone
     pip.append("--disable-pip-version-check")
     for arguments in plan(extras, kept, cann=Path(os.environ.get("ASCEND_HOME_PATH") or "/none").is_dir()):
         if subprocess.run([*pip, *constraints, *arguments], cwd=pins.ROOT).returncode:

@@ -18,7 +18,7 @@ fi
 mkdir -p -- "$folder"
 touch -- "$mark"
 "${PYTHON:-python3}" -I -m venv -- "$folder" || refuse "could not make $folder; the reason is above."
-"$folder/bin/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
+"$folder/bin/python" -I -m pip install -qq --disable-pip-version-check --no-compile \
     --constraint "$pins" torch torchtitan transformers ||
     refuse "pip could not install into $folder; its reason is above."
 # Compiles just the files that a run imports, and proves that they do import.

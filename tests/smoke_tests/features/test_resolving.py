@@ -76,6 +76,18 @@ def test_a_run_keeps_out_of_a_real_job_s_checkpoints(resolve, given, used):
     assert not record.settings["metrics.enable_wandb"]
 
 
+@pytest.mark.parametrize(
+    "key", ["job.save_config_file", "profiling.save_traces_folder", "metrics.save_tb_folder"]
+)
+def test_no_other_output_reaches_a_real_job(resolve, key):
+    assert resolve(f"--{key} /jobs/real/precious", contained=True).record().settings[key] == "precious"
+
+
+def test_a_resume_keeps_what_the_config_excludes(resolve):
+    record = resolve("--checkpoint.exclude_from_loading optimizer", resume=True, save_every=2).record()
+    assert record.settings["checkpoint.exclude_from_loading"] == ["optimizer"]
+
+
 def test_stand_ins_replace_only_test_assets_that_are_absent(resolve, tmp_path):
     def assets(flags=""):
         settings = resolve(flags).record().settings

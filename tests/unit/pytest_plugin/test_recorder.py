@@ -1,9 +1,12 @@
+import errno
 import json
 
 import pytest
 
 import titancheck.pytest_plugin.front  # noqa: F401 (pytester forgets imports, and native modules load once)
 from titancheck.cli import main
+from titancheck.pytest_plugin import recorder
+from titancheck.report.write import holding
 
 CASES = "from titancheck import OverrideDefinitions as Case\ndef generate_smoke_tests():\n    return [{}]\n"
 
@@ -119,3 +122,49 @@ def test_run_never_exits_0_without_running(pytester, capsys, case, flags, code, 
     printed = "".join(capsys.readouterr())
     assert words in printed
     assert "Traceback" not in printed
+
+
+def test_pytest_addopts_drops_no_case(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k nothing")
+    file = pytester.makepyfile(cases=CASES.format("Case([[]], '', 'a', disabled=True)"))
+    main(["run", "out", "--cases", str(file), "--backend", "cpu"])
+    assert [case["name"] for case in recorded(pytester)["cases"]] == ["a"]
+
+
+def test_reports_are_not_rewritten_after_every_case(pytester, monkeypatch):
+    sizes, write = [], recorder.write_reports
+    monkeypatch.setattr(
+        recorder,
+        "write_reports",
+        lambda *given, **how: (sizes.append(len(given[0].cases)), write(*given, **how)),
+    )
+    monkeypatch.setattr(recorder, "_SAVING_SHARE", 1e-9)
+    file = pytester.makepyfile(
+        cases=CASES.format("Case([[]], '', f'c{n}', disabled=True) for n in range(50)")
+    )
+    main(["run", "out", "--cases", str(file), "--backend", "cpu"])
+    assert len(sizes) <= 4 and sizes[-1] == 50
+
+
+def test_a_write_that_fails_is_no_bug_of_ours(pytester, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded", "test.log")
+
+    monkeypatch.setattr("titancheck.runner.session.Session.preflight", lambda *_: None)
+    monkeypatch.setattr("titancheck.runner.session.judge", full)
+    file = pytester.makepyfile(cases=CASES.format("Case([[]], '', 'a')"))
+    assert main(["run", "out", "--cases", str(file), "--backend", "cpu"]) == 4
+    assert "cannot use test.log: Disk quota exceeded" in capsys.readouterr().err
+
+
+def test_a_cases_file_in_utf_16_is_named_as_that(pytester, capsys):
+    (pytester.path / "cases.py").write_text(CASES.format(""), "utf-16")
+    assert main(["list", "--cases", "cases.py"]) == 4
+    assert "Save it as UTF-8" in capsys.readouterr().err
+
+
+def test_xdists_workers_keep_out_of_a_folder_that_is_in_use(pytester):
+    pytester.makepyfile(test_cases=CASES.format("Case([[]], '', 'a', disabled=True)"))
+    with holding(pytester.path / "test_reports/pytest"):
+        done = pytester.runpytest_subprocess("-n", "1")
+    assert done.ret != 0 and "another run is using" in done.stdout.str()

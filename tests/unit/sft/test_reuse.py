@@ -1,3 +1,4 @@
+import math
 import threading
 
 import pytest
@@ -36,6 +37,23 @@ def test_changed_files_are_made_again(run, tmp_path, name):
     run()
     (tmp_path / "stage" / name).write_text("2")
     assert not run().reused
+
+
+def test_a_stage_runs_again_once_a_file_that_it_loaded_changes_or_if_that_is_unknown(tmp_path):
+    def reused(now):
+        def work():
+            fresh_folder(tmp_path / "stage")
+            return CaseResult("stage", "passed")
+
+        def complete(found):
+            return found.having_loaded([str(tmp_path / "helper.py")], tmp_path / "elsewhere", math.inf)
+
+        return reuse_or_run(tmp_path / "stage", now, work, complete=complete).reused
+
+    sure, unsure = Fingerprint({}), Fingerprint({"config": "own server"}, unsure="not seen")
+    assert [reused(sure), reused(sure)] == [False, True]
+    (tmp_path / "helper.py").touch()
+    assert [reused(sure), reused(unsure), reused(unsure)] == [False] * 3
 
 
 def test_a_failure_is_not_reused_and_voids_the_earlier_pass(run):

@@ -76,6 +76,8 @@ def adam(config: Any) -> Slots:
             groups[index] = _with_option(groups[index], name, value)
 
     for name in ("name", "lr", "beta1", "beta2", "eps", "weight_decay") if places else ():
+        if hasattr(getattr(config, "optimizer", None), name):  # a port's own field, which it applies itself
+            continue
         kind = ["choice", *_ADAMS] if name == "name" else ["float"]
         read = functools.partial(_option, groups[places[-1]], name)
         yield f"optimizer.{name}", typed(kind, read, functools.partial(write, name))
