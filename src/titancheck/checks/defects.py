@@ -54,7 +54,9 @@ def _from_format_1(when: object) -> object:
                 return f"({word.join(term(key, part.strip()) for part in wanted.split(sign))})"
         if wanted.startswith("!"):
             return f"not {term(key, wanted[1:])}"
-        return f"{key} {wanted}" if wanted[:1] in ("<", ">") else f"{wanted.lower()!r} in {_AS_TEXT}{key}"
+        if wanted.startswith(("<", ">")):
+            return f"({term(key, '!none')} and {key} {wanted})"
+        return f"{wanted.lower()!r} in {_AS_TEXT}{key}"
 
     return " and ".join(term(key, str(one)) for key, one in when.items()) if isinstance(when, dict) else when
 

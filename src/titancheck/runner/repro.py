@@ -28,7 +28,7 @@ def write_repro(plan: Plan) -> None:
         f"cd {shlex.quote(str(plan.cwd))}",
     ]
     for name, value in (env | dict(plan.env)).items():
-        secret = is_secret(name, value)
+        secret = is_secret(name, value) or redact(value) != value  # it may hold the value of another
         lines.append(
             f': "${{{name}:?is secret, so set it yourself}}"'
             if secret

@@ -22,6 +22,7 @@ from titancheck.report.gate import PASSED
 from titancheck.report.model import CaseResult
 from titancheck.report.write import holding, writing_to
 from titancheck.runner import inputs
+from titancheck.runner.scrubbing import scrub
 from titancheck.runner.session import Session, describe_environment, open_session
 from titancheck.sft import evaluation, extra, gate, preparation, serving, training
 from titancheck.sft.conversations import data_files, read_conversations
@@ -215,9 +216,11 @@ class Pipeline:
         def work() -> CaseResult:
             folder = fresh_folder(self._out / name)
             server = self._server or self._start_server(stage, folder / "server.log")
-            return _result(
-                when, [evaluation.run_vf_eval(recipe, arguments, server, folder)], f"{name}/test.log"
-            )
+            try:
+                verdict = evaluation.run_vf_eval(recipe, arguments, server, folder)
+            finally:
+                scrub(folder / "evals")
+            return _result(when, [verdict], f"{name}/test.log")
 
         sampling = [recipe.num_examples, recipe.rollouts_per_example, recipe.temperature, recipe.max_tokens]
         config = [

@@ -73,6 +73,7 @@ def users(tmp_path):
         ('{ "model.name" = "!A" }', False),
         ('{ tp = "<2", dp_shard = ">=2" }', True),
         ('{ tp = ">1" }', False),
+        ('{ "debug.seed" = ">1" }', False),
         ('{ tp = 1, uses_npu = false, "model.converters" = "one,!three", "never.set" = "none" }', True),
         ("\"tp < 2 and 'one' in model.converters\"", True),
         ('"never.set > 1"', False),
@@ -80,7 +81,12 @@ def users(tmp_path):
 )
 def test_a_users_defect_binds_its_versions_and_conditions(users, when, holds):
     defect = users(f'signature = {{ error = "x" }}\nwhen = {when}')["x"]
-    facts = LAYOUT | {"model.name": "a", "uses_npu": False, "model.converters": ["one", "two"]}
+    facts = LAYOUT | {
+        "model.name": "a",
+        "uses_npu": False,
+        "debug.seed": None,
+        "model.converters": ["one", "two"],
+    }
     assert bool(matching([defect], {"torchtitan": "0.2.2"}, [], facts)) == holds
     assert not matching([defect], {"torchtitan": "0.2.3"}, [], facts)
 

@@ -13,6 +13,7 @@ from titancheck.plan.planning import make_plan
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.runner import case_folder
+from titancheck.worker.redact import remember
 
 TARGET = Target("echo", "3.11", {}, "cpu", "", (), "CPU")
 STACK = Stack("torchtitan", "torchtitan.train", "0.2.2", (), False)
@@ -106,9 +107,11 @@ def test_a_strangers_log_is_not_overwritten(plan):
 
 def test_repro_keeps_text_as_text_and_holds_no_secret(plan, tmp_path):
     hostile = "a b; $(touch x) `y` 'z'"
-    made = plan(Case([["--job.description", hostile]], "", "a", env_vars={"HF_TOKEN": "hunter2-secret"}))
+    secrets = {"HF_TOKEN": "hunter2-secret", "LOGIN": "me:hunter2-secret"}
+    made = plan(Case([["--job.description", hostile]], "", "a", env_vars=secrets))
+    remember(secrets)
     case_folder.prepare(made)
     script = made.folder / "repro.sh"
     assert "hunter2" not in script.read_text()
-    env = {"HF_TOKEN": "set", "PATH": "/usr/bin:/bin", "TMPDIR": str(tmp_path)}
+    env = {"HF_TOKEN": "set", "LOGIN": "set", "PATH": "/usr/bin:/bin", "TMPDIR": str(tmp_path)}
     assert hostile in subprocess.run(["sh", script], env=env, capture_output=True, text=True).stdout
