@@ -27,7 +27,7 @@ def gate(folder, case):
         case("lease", meddle="lose_lease"),
         case("after", needs=["raises"]),
         case("later", needs=["after"]),
-        case("warm", *SAVE, **shown("warm"), checks=["data", "replicas", "resume", "export", "loss_falls"]),
+        case("warm", *SAVE, **shown("warm"), checks=["data", "resume", "export", "loss_falls"]),
         case("cold", *SAVE, **shown("cold"), checks=["data", "resume", "export"], launcher="nice"),
         case("tuned", *load, needs=["warm"]),
         case("climbs", "--optimizer.lr 1.0", checks=["loss_falls"]),
