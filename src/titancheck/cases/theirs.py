@@ -93,7 +93,8 @@ def _case(
             first += ["--debug.deterministic", "--debug.seed=42"]
     if mode := env.get("COMM_MODE"):  # one process stands for all ranks, and its numbers mean nothing
         first += [f"--comm.mode={mode}", "--training.steps=1"]
-        env["NGPU"], own["ngpu"], checks = str(own.get("ngpu", 1)), 1, ["completes"]
+        env["NGPU"], own["ngpu"] = str(own.get("ngpu", 1)), 1
+        checks = ["completes" if check == DEFAULT_CHECKS else check for check in checks]
     if "TRAIN_FILE" in env:
         own["stack"] = env["TRAIN_FILE"]
     configs = fields.get("configs") or ()

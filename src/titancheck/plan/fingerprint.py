@@ -20,7 +20,6 @@ from typing import Any
 from titancheck.environ import environment
 from titancheck.plan.target import WORKER, Target
 from titancheck.worker.checkout import root_of
-from titancheck.worker.redact import is_secret
 
 MOST_READ = 256 << 20  # of one file or folder; what does not fit goes by its size and its times
 MOST_FILES = 50_000
@@ -71,7 +70,7 @@ def declared(
 ) -> Fingerprint:
     """What is known before a run. `config` is anything that JSON can hold."""
     variables = {
-        name: "secret" if is_secret(name, value) else value
+        name: value
         for name, value in {**environment(), **(env or {})}.items()
         if name in (env or {}) or not _VOLATILE.match(name)
     }

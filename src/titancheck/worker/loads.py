@@ -13,7 +13,8 @@ FORKED = "forked"  # what a fork reads is noted, but not which lines it runs
 SPAWNED = "spawned"  # another Python or a script, of which nothing is seen
 _CACHED_CODE = re.compile(r"__pycache__/([^/.]+)\.[^/]+\.pyc$")
 _NO_INPUT = re.compile(
-    r"/(proc|sys|dev|etc|usr/(share|lib))/|.*/(torchinductor_[^/]*|titancheck-\w{8}|\.triton|__pycache__)/"
+    r"/(proc|sys|dev(?!/shm/)|etc|usr/(share|lib))/"
+    r"|.*/(torchinductor_[^/]*|titancheck-\w{8}|\.triton|__pycache__)/"
 )
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_DATASETS_CACHE", "TORCHINDUCTOR_CACHE_DIR")
 _seen: dict[str, None] = {}

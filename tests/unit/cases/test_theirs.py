@@ -62,6 +62,11 @@ def test_a_field_that_asks_for_a_verdict_becomes_a_check(read):
     assert (case.checks, case.expected_steps) == (["default", "baseline", "resume"], [[1, 2]])
 
 
+def test_a_fake_process_group_drops_no_verdict_that_was_asked_for(read):
+    (case,) = read("check_resume=True, env_vars={'COMM_MODE': 'fake_backend'}").cases
+    assert (case.checks, case.ngpu, case.env_vars["NGPU"]) == (["completes", "resume"], 1, "4")
+
+
 def test_a_field_that_cannot_be_honoured_is_refused_by_name(read):
     suite = read("test_name='a', verify_ema_checkpoint=True, nnodes=2", "test_name='b'")
     assert suite.refusals == {"a": "titancheck cannot honour verify_ema_checkpoint=True, nnodes=2"}

@@ -78,6 +78,11 @@ def test_a_difference_is_named_by_its_part(tmp_path, monkeypatch):
         assert before.difference(now(), tmp_path) == f"its {part} changed"
 
 
+def test_a_switch_that_is_named_like_a_secret_counts(tmp_path):
+    before, now = (declared(TARGET, [], 1, env={"FUSION_PASS": value}) for value in ("rmsnorm", "swiglu"))
+    assert before.difference(now, tmp_path) == "its environment changed"
+
+
 def test_a_loaded_file_counts_in_the_copy_of_the_project_that_asks(tmp_path):
     for copy, text in {"one": "a", "same": "a", "other": "b"}.items():
         (tmp_path / copy).mkdir()
