@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
-from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.definition import DEFAULT_CHECKS, OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
 
 
@@ -143,4 +143,4 @@ def _case(model: Model, ngpu: int, mix: Mix) -> OverrideDefinitions:
     words += [f"ac_{mix.recompute}"] * (mix.recompute != "none") + ["accumulate"] * mix.accumulate
     description = f"{model.name} on {ngpu} ranks: {', '.join(words)}"
     name = "-".join([model.name, *words])
-    return OverrideDefinitions([arguments], description, name, ngpu, checks=["parity", "replicas"])
+    return OverrideDefinitions([arguments], description, name, ngpu, checks=["parity", DEFAULT_CHECKS])

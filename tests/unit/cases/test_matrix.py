@@ -56,7 +56,7 @@ def test_every_case_fits_the_model_and_the_ranks(model, ngpu):
         assert pp == 1 or (model.name == "llama3" and local >= 2 * pp and pp <= model.layers + 2)
         microbatch = int(given_.get("pipeline_parallel_microbatch_size", [1])[0])
         assert pp == 1 or local == microbatch * 2 * pp
-        assert case.checks == ["parity", "replicas"]
+        assert case.checks == ["parity", "default"]  # `replicas` by name would fail a layout that has none
 
 
 def test_the_cover_is_a_small_part_of_all_mixes():
