@@ -1,4 +1,4 @@
-"""The warm launcher against cold torchrun, one case at a time, each from an empty cache.
+"""The default launcher against cold torchrun, one case at a time, each from an empty cache.
 
 python benchmarks/launchers.py small|core
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
-from planting import run_cases
+from planting import results_in, titancheck, write_cases
 
 from titancheck import OverrideDefinitions
 from titancheck.cases.loading import load_suite
@@ -45,14 +45,18 @@ def measure(label, cases, *flags, memory=False):
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        file = write_cases(folder / "cases.py", cases)
+        options = ("--cases", file, "--backend", "cpu", "--cache-dir", folder / "cache")
         threading.Thread(target=sample).start()
         began = time.perf_counter()
         try:
-            done, results = run_cases(folder, cases, "--cache-dir", folder / "cache", *flags)
+            # Not run_cases(), which spares itself the one cold launch of a default run.
+            done = titancheck("run", "out", *options, *flags, cwd=folder)
         finally:
             finished.set()
         seconds = time.perf_counter() - began
         assert done.returncode == 0, done.stdout
+        results = results_in(folder / "out")
         files = sorted(folder.glob("out/*/runs/run-*/rank*.jsonl"))
         steps = [
             [event for event in map(json.loads, file.read_text().splitlines()) if event["is"] == "Step"]
