@@ -36,13 +36,14 @@ torch.nn.functional.embedding = _embedding
 """
 
 
-def copy_of_trainer(folder, edits=(), installed=None):
-    """A folder for PYTHONPATH that holds torchtitan, with these [file, old, new] edits."""
-    installed = installed or Path(importlib.util.find_spec("torchtitan").origin).parent
-    shutil.copytree(installed, folder / "torchtitan", ignore=shutil.ignore_patterns("experiments"))
-    shutil.copytree(installed / "experiments", folder / "torchtitan/experiments", ignore=_all_but_init)
+def copy_of_trainer(folder, edits=(), installed=None, package="torchtitan"):
+    """A folder for PYTHONPATH that holds the package, with these [file, old, new] edits."""
+    installed = installed or Path(importlib.util.find_spec(package).origin).parent
+    shutil.copytree(installed, folder / package, ignore=shutil.ignore_patterns("experiments"))
+    if (installed / "experiments").is_dir():
+        shutil.copytree(installed / "experiments", folder / package / "experiments", ignore=_all_but_init)
     for file, old, new in edits:
-        path = folder / "torchtitan" / file
+        path = folder / package / file
         assert old in path.read_text(), f"{file} has no {old!r}"
         path.write_text(path.read_text().replace(old, new))
     return folder
