@@ -4,14 +4,13 @@ import re
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from titancheck.checks import baseline_file, noise
+from titancheck.checks.comparison.compare import SCALARS, differs
 from titancheck.checks.trial import Check, Trial, Variant, needs_steps, plotted, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.worker.protocol import End, Step
-
-CURVES: dict[Literal["loss", "grad_norm"], str] = {"loss": "loss", "grad_norm": "gradient norm"}
 
 
 def obstacle(trial: Trial) -> str:
@@ -81,10 +80,8 @@ def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[
             f"{len(then['steps'])}). Record it again.",
         )
     for found, wanted in zip(now["steps"], then["steps"], strict=True):
-        for key, words in CURVES.items():
-            if wanted[key] is not None and not abs(found[key] - wanted[key]) <= then["tolerance"] * abs(
-                wanted[key]
-            ):
+        for key, words in SCALARS.items():
+            if wanted[key] is not None and differs(found[key], wanted[key], then["tolerance"]):
                 return (
                     found["step"],
                     f"the {words} is {found[key]!r}, "
@@ -137,11 +134,11 @@ def _tolerance(trial: Trial) -> float:
         twin = trial.launch(
             Variant(f"baseline twin {run + 1}", run, nudge=precision.epsilon, dump="baseline")
         )
-        for key in CURVES:
+        for key in SCALARS:
             seen += [
                 abs(twin.curve(key)[step] / value - 1) for step, value in own.curve(key).items() if value
             ]
-    return float(f"{min(precision.margin * max(seen), precision.ceiling):.2g}")
+    return float(f"{precision.tolerance(max(seen)):.2g}")
 
 
 CHECK = Check("baseline", judge, (), obstacle)

@@ -35,7 +35,10 @@ def _factor(factor: str | float) -> str:
 class Signature(TypedDict, total=False):
     gradient_factor: Annotated[str, BeforeValidator(_factor)]
     wrong_gradients: Pattern
+    wrong_backward: Pattern
+    wrong_forward: Pattern
     wrong_bias_update_at_step: int
+    finding: Pattern
     spreads_from: Pattern
     error: Pattern
     loader_state_changes: Literal[True]
@@ -77,6 +80,7 @@ class Defect(Strict):
     # Empty: no case matches, and a plain test names it.
     when: Annotated[Condition, BeforeValidator(_from_format_1), AfterValidator(_reads_facts)] = ""
     source: str = ""
+    minor: bool = False  # every gradient and update is right in spite of it
     versions: Versions = ""
     code: list[Code] = []  # noqa: RUF012
 

@@ -1,16 +1,26 @@
-"""The Hugging Face export loads in transformers, gives the trainer's logits, and imports back."""
+"""The Hugging Face export holds the trained weights as transformers loads them, and imports back."""
 
-from dataclasses import replace
 from pathlib import Path
 
+from titancheck.checks.effects import export_type
+from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
-from titancheck.checks.replicas import whole_checksums
-from titancheck.checks.trial import Check, Trial, Variant, changes, needs_steps, some, trained
+from titancheck.checks.replicas import added_up, whole_checksums
+from titancheck.checks.trial import (
+    Check,
+    Trial,
+    Variant,
+    changes,
+    needs_steps,
+    require_transformers,
+    some,
+    trained,
+)
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import CompareExport, ExportFindings, Intents
+from titancheck.worker.protocol import CompareExport, ExportFindings, Intents, Saved
 
-PROBES = ("state", "final_weights")
+PROBES = ("final_weights",)
 
 
 def _run(trial: Trial) -> int:
@@ -21,67 +31,64 @@ def _run(trial: Trial) -> int:
 def obstacle(trial: Trial) -> str:
     if not trained(trial) or trial.runs[_run(trial)].built.exportable:
         return needs_steps(trial)
-    return "export knows the transformers form of llama3 and dense qwen3 only"
+    return "the trainer has no state-dict adapter for this model"
 
 
 def judge(trial: Trial) -> Verdict:
-    if "transformers" not in trial.plan.target.packages:
-        return Verdict(
-            "export", "failed", f"{trial.plan.target.python} has no transformers. Install it there."
-        )
     run = _run(trial)
     saver = own = trial.runs[run]
     if not own.run.exports:
         exporting = Intents(export=True, steps=min(own.run.steps, 2))
         saver = trial.launch(Variant("export", run, probes=PROBES, intents=exporting))
-    step = saver.run.steps
-    folder = Path(saver.run.checkpoint_folder, f"step-{step}")
-    verdict = judge_folder(trial.compare_export(question(saver, folder)))
-    verdict = replace(verdict, notes=tuple(changes("export", saver, own)))
-    if verdict.status == "failed" or not saver.run.exports_float32:
-        return verdict
-    loader = trial.launch(
-        Variant("import", run, probes=["state"], intents=Intents(import_from=str(folder), steps=1))
-    )
-    found, wanted = whole_checksums(loader, 0, "weights"), whole_checksums(saver, step, "weights")
-    if names := [name for name in wanted if found.get(name) != wanted[name]]:
-        return replace(
-            verdict,
-            status="failed",
-            detail=f"the trainer loads {len(names)} tensors of its export wrongly: {some(names)}",
-        )
-    return verdict
+    folder = Path(saver.run.checkpoint_folder, f"step-{saver.run.steps}")
+    found = Findings(notes=changes("export", saver, own))
+    readable = True
+    if saver.built.architecture:
+        require_transformers(trial)
+        answer = trial.ask(question(saver, folder), ExportFindings)
+        in_transformers(answer, found)
+        readable = "safetensors file" not in answer.problem
+    else:
+        found.notes.append(f"only the way back was judged: {saver.built.unlike_transformers}")
+    if readable:
+        export_type(saver, found)
+        loading = Intents(import_from=str(folder), steps=1)
+        _imported(trial.launch(Variant("import", run, probes=["state"], intents=loading)), saver, found)
+    return found.verdict("export", trial.defects(run))
 
 
 def question(saver: Records, folder: Path) -> CompareExport:
-    return CompareExport(str(saver.folder), str(folder), min(saver.run.seq_len, 128))
+    assert saver.built.architecture
+    weights, length = str(saver.folder / "weights"), min(saver.run.seq_len, 128)
+    return CompareExport(saver.built.architecture, weights, str(folder), length)
 
 
-def judge_folder(answer: ExportFindings) -> Verdict:
-    if answer.problem:
-        return Verdict("export", "failed", answer.problem)
-    tolerance = min(FLOAT32.margin * max(answer.noise, FLOAT32.epsilon), FLOAT32.ceiling)
-    figures = f"{answer.error:.1e} (tolerance {tolerance:.0e})"
-    names = answer.not_restored
-    lost = f"{len(names)} of {answer.tensors} tensors do not import back unchanged: {some(names)}"
-    if not answer.error <= tolerance:
-        hint = (
-            lost
-            if names
-            else "the import undoes it: look for a mapping that is wrong in both directions, such as q and k"
-        )
-        return Verdict(
-            "export",
-            "failed",
-            f"in transformers the export's logits differ from the trainer's by {figures}\n{hint}",
-        )
-    if names:
-        return Verdict("export", "failed", lost)
-    detail = (
-        f"logits in transformers {answer.transformers} agree to {figures}; "
-        f"{answer.tensors} tensors import back exactly"
+def in_transformers(answer: ExportFindings, found: Findings) -> Findings:
+    if answer.foreign:
+        found.notes.append(f"only the way back was judged: transformers' model has no {answer.foreign}")
+        return found
+    tolerance = FLOAT32.tolerance(answer.noise)
+    figures, flaw = f"{answer.error:.1e} (tolerance {tolerance:.0e})", answer.problem
+    if answer.wrong:
+        flaw = f"in transformers {len(answer.wrong)} of {answer.tensors} tensors are not the trained ones: {some(answer.wrong)}"
+    elif not answer.error <= tolerance:
+        flaw = f"under the export's config.json the logits differ from those of the trainer's config by {figures}"
+    holds = f"transformers {answer.transformers} loads all {answer.tensors} tensors as they were trained"
+    found.judge(holds, [(flaw, None)] * bool(flaw))
+    return found
+
+
+def _imported(loader: Records, saver: Records, found: Findings) -> None:
+    loaded, wanted = (
+        whole_checksums(loader, 0, "weights"),
+        added_up(rank.the(Saved).weights for rank in saver.ranks),
     )
-    return Verdict("export", "passed", detail)
+    # Only DeepSeek's format has a place for the balancing bias.
+    if not saver.config.get("model.name", "").startswith("deepseek"):
+        wanted = {name: one for name, one in wanted.items() if ".expert_bias" not in name}
+    names = [name for name in wanted if loaded.get(name) != wanted[name]]
+    flaw = f"{len(names)} of {len(wanted)} tensors do not import back unchanged: {some(names)}"
+    found.judge(f"{len(wanted)} tensors import back exactly", [(flaw, None)] * bool(names))
 
 
 CHECK = Check("export", judge, PROBES, obstacle, lambda trial: any(one.run.exports for one in trial.runs))

@@ -2,20 +2,25 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
 from titancheck.checks.trial import Check, Trial, always, needs_steps, some, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import State
+from titancheck.worker.protocol import Checksums, State
 
 
 def whole_checksums(records: Records, step: int, kind: Literal["weights", "optimizer"]) -> dict[str, int]:
     """Each tensor's checksum, which is the same under every layout."""
+    return added_up(getattr(rank.by_step(State).get(step), kind, {}) for rank in records.ranks)
+
+
+def added_up(by_rank: Iterable[Checksums]) -> dict[str, int]:
     shards: dict[str, dict[str, int]] = defaultdict(dict)
-    for rank in records.ranks:
-        for name, (key, checksum) in getattr(rank.by_step(State).get(step), kind, {}).items():
+    for checksums in by_rank:
+        for name, (key, checksum) in checksums.items():
             shards[name].setdefault(key, checksum)
     return {name: sum(parts.values()) % 2**64 for name, parts in shards.items()}
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from titancheck.checks import noise
-from titancheck.checks.data import samples
+from titancheck.checks.comparison.compare import differs
+from titancheck.checks.data import ends_an_epoch, samples
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
@@ -20,11 +21,12 @@ from titancheck.checks.trial import (
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import End, Intents, LoaderStateChanged, Start, State, Step
+from titancheck.worker.protocol import Built, Document, End, Intents, LoaderStateChanged, Start, Step
 
 PROBES = ("batches", "state", "optimizer")
 USABLE_STEPS = range(3, 13)
 OWN_STEPS = 6
+EPOCHS_AT_SECOND_STOP = 2.5  # so the two stops fall in the second epoch and the third
 _STATE: dict[Literal["weights", "optimizer"], str] = {"weights": "weights", "optimizer": "optimizer states"}
 
 
@@ -56,6 +58,10 @@ def judge(trial: Trial) -> Verdict:
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     """With a `suffix`, a pipeline's shape inference leaves no trace."""
     own = trial.runs[run]
+    last = own.run.steps if own.run.steps in USABLE_STEPS else OWN_STEPS
+    first = max(1, last // 3)
+    second = max(first + 1, 2 * last // 3)
+    epoch = _rows_for(own, second / EPOCHS_AT_SECOND_STOP)
 
     def launch(label: str, intents: Intents, stop: int | None = None, ranks: int | None = None) -> Records:
         dump = ("unbroken" if label == "unbroken" else "resume") + suffix.replace(" ", "-")
@@ -67,6 +73,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
                 PROBES,
                 intents,
                 stop_after=stop,
+                epoch=epoch,
                 keep_buffers=bool(suffix),
                 dump=dump,
             )
@@ -77,23 +84,17 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
         steps=None if own.run.steps in USABLE_STEPS else OWN_STEPS,
         deterministic=trial.plan.target.backend != "cpu" and not own.run.deterministic,
     )
-    # The case's own run serves as the unbroken one, unless it began from what an earlier run left.
-    as_it_is = (
-        repeatable == Intents()
-        and not (run or suffix)
-        and own.ranks[0].last(State)
-        and own.ranks[0].the(State).optimizer
-    )
-    unbroken = own if as_it_is else launch("unbroken", repeatable)
-    last = unbroken.run.steps
-    first = max(1, last // 3)
-    second = max(first + 1, 2 * last // 3)
+    unbroken = launch("unbroken", repeatable)
 
     def leg(label: str, stop: int | None) -> Records:
         return launch(label, replace(repeatable, resume=True, save_every=stop), stop)
 
     legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
     notes = changes("resume", legs[0], own)
+    if epoch and ends_an_epoch(unbroken.ranks[0]):
+        notes.append(f"the data set was cut to {epoch} rows or fewer, so that epochs end between the stops")
+    elif not ends_an_epoch(unbroken.ranks[0]):
+        notes.append("no epoch was seen to end, so a resume in a later epoch was not tried")
     resumed = {step: loss for records in legs for step, loss in records.curve("loss").items()}
     data = {"curves": {"resumed": plotted(resumed), "unbroken": plotted(unbroken.curve("loss"))}}
     # Before any resume the two runs are the same run, so what differs there is the backend's noise.
@@ -125,6 +126,18 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     else:
         notes.append("no load under another layout was tried: name one with `reference`")
     return Verdict("resume", "passed", detail, notes=tuple(notes), data=data)
+
+
+def _rows_for(own: Records, steps: float) -> int | None:
+    """How many rows of the data set last that many steps. None for a loader that stops at their end."""
+    readers = {rank.the(Built).data_rank: len(rank.all(Document)) for rank in own.ranks}
+    ahead = 2 * own.run.loader_workers / own.built.accumulation  # the batches that workers hold ready
+    rows = round(sum(readers.values()) / (len(own.ranks[0].all(Step)) + ahead) * steps)
+    return (
+        max(rows, 4 * len(readers) * max(1, own.run.loader_workers))
+        if rows and own.run.endless_data
+        else None
+    )
 
 
 def compare(unbroken: Records, legs: Sequence[Records], tolerance: float | None) -> tuple[int | None, str]:
@@ -169,7 +182,7 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
             )
             return f"the learning rate is {rate:.6g}, and {right:.6g} in the unbroken run"
         loss, due_loss = (one.loss if one.local_loss is None else one.local_loss for one in (found, wanted))
-        if abs((loss or 0) - (due_loss or 0)) > (tolerance or 0) * abs(due_loss or 0):
+        if differs(loss or 0, due_loss or 0, tolerance or 0):
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
     difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
     return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
@@ -181,7 +194,7 @@ def _tolerance(first_leg: Records, unbroken: Records) -> float:
         abs(norm / wanted[step] - 1) if wanted[step] else 0
         for step, norm in first_leg.curve("grad_norm").items()
     )
-    return min(precision.margin * max(seen, precision.epsilon), precision.ceiling)
+    return precision.tolerance(seen)
 
 
 def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:
@@ -194,4 +207,4 @@ def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:
     return ranks, layout
 
 
-CHECK = Check("resume", judge, PROBES, needs_steps, lambda trial: any(map(_saves, trial.runs)))
+CHECK = Check("resume", judge, ["batches"], needs_steps, lambda trial: any(map(_saves, trial.runs)))

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.checks.defects import Defect
 from titancheck.checks.verdict import STATUSES, Verdict
+from titancheck.errors import UsageError
 from titancheck.launch.records import Records
 from titancheck.plan.planning import Plan
 from titancheck.plan.settings import Settings
-from titancheck.worker.protocol import CompareExport, ExportFindings, Intents, ParityProbe, Step, Value
+from titancheck.worker.protocol import Intents, ParityProbe, Question, Step, Value
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,13 @@ class Variant:
     label: str
     run: int = 0
     ranks: int | None = None  # the case's own unless given
-    probes: Collection[str] = ()  # what it records: batches, state, optimizer, final_weights
+    probes: Collection[str] = ()  # what it records, from protocol.PROBE_NAMES
     intents: Intents = Intents()
     set: Mapping[str, Value] = field(default_factory=dict)  # further settings, by dotted key
     parity: ParityProbe | None = None
     nudge: float = 0.0  # moves the starting weights by up to this share
     stop_after: int | None = None
+    epoch: int | None = None  # the data set is cut to this many rows
     keep_buffers: bool = False  # through a pipeline's shape inference
     dump: str = ""  # variants that name the same one share a dump folder
     cached: bool = False
@@ -54,10 +59,16 @@ class Trial(Protocol):
     mode: str  # "suite", "verify", or "record" for baselines
 
     def launch(self, variant: Variant) -> Records:
-        """Raises Blocked if an intent or a probe does not fit, and LaunchFailed unless it completes."""
+        """Raises Blocked if an intent or a probe does not fit, and LaunchFailed unless it completes.
 
-    def compare_export(self, question: CompareExport) -> ExportFindings:
+        A variant that was launched before gives the same records again.
+        """
+
+    def ask(self, question: Question, answer: type[T]) -> T:
         """In the interpreter under test."""
+
+    def folder_for(self, label: str) -> Path:
+        """A new folder for records."""
 
     def defects(self, run: int) -> list[Defect]:
         """The known defects that this run's stack, layout and config should show."""
@@ -110,8 +121,9 @@ def plotted(curve: Mapping[int, float]) -> dict[str, list[Any]]:
     return {"steps": list(curve), "values": list(curve.values())}
 
 
-def each_run(trial: Trial, compare: Callable[[Records], Verdict]) -> Verdict:
-    return worst([compare(trial.runs[run]) for run in trained(trial)])
+def require_transformers(trial: Trial) -> None:
+    if "transformers" not in trial.plan.target.packages:
+        raise UsageError(f"{trial.plan.target.python} has no transformers. Install it there.")
 
 
 def worst(verdicts: Sequence[Verdict]) -> Verdict:

@@ -64,6 +64,16 @@ class Records:
         return tuple(dict.fromkeys(part for rank in self.ranks for part in rank.the(Built).narrow))
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """Of each parameter, over all ranks."""
+        return {name: size for rank in self.ranks for name, size in rank.the(Built).sizes.items()}
+
+    @property
+    def parameters(self) -> int:
+        repeated = {name for group in self.built.tied for name in group[1:]}
+        return sum(size for name, size in self.sizes.items() if name not in repeated)
+
+    @property
     def data_ranks(self) -> int:
         return self.built.layout["dp_replicate"] * self.built.layout["dp_shard"]
 

@@ -17,7 +17,7 @@ from titancheck.launch.supervisor import GRACE_SECONDS, Supervised
 from titancheck.plan.planning import rank_environment
 from titancheck.plan.target import WORKER_ENTRY, Stack, Target
 from titancheck.worker import protocol
-from titancheck.worker.protocol import CompareExport, Fork, Readiness, Serve
+from titancheck.worker.protocol import CompareExport, Fork, Oracle, Readiness, Serve
 
 MOST_IDLE_PARENTS = 3  # each holds about 400 MB
 # Read by the interpreter or by native code as it loads, where the parent cannot watch.
@@ -81,7 +81,11 @@ class Forked:
         self._connection = socket.socket(socket.AF_UNIX)
         env = {**job.env, **job.placement}
         request = Fork(str(job.spec), job.ranks, job.port, str(job.log), env, str(job.cwd), GRACE_SECONDS)
-        branch = protocol.FOR_EXPORT if isinstance(protocol.read_spec(job.spec)[1], CompareExport) else b"-"
+        branch = (
+            protocol.FOR_TRANSFORMERS
+            if isinstance(protocol.read_spec(job.spec)[1], CompareExport | Oracle)
+            else b"-"
+        )
         with contextlib.suppress(OSError):  # a dead parent shows in `poll`
             self._connection.connect(str(parent.socket))
             self._connection.sendall(branch + protocol.dumps(request).encode() + b"\n")

@@ -21,7 +21,11 @@ _WRONG = {
         "numerics",
         "Look for a missing reduction, a seed that differs by rank, or a tie that a wrapper cut.",
     ),
-    "data": ("data", "Check the rank and world size that the data loader is given."),
+    "oracle": ("numerics", "Read the module named against transformers' code for the same model."),
+    "metrics": ("code", "Look at where that number is counted, and at the ranks over which it is reduced."),
+    "effects": ("config", "Follow that setting to the code that should act on it, or take it out."),
+    "init": ("numerics", "Look at the seed of each rank, and at what initialises the parameters named."),
+    "data": ("data", "Check the rank and workers that the data loader is given, and how it packs documents."),
     "resume": ("checkpoint", "Check that what is named is in the checkpoint, and that loading restores it."),
     "export": ("checkpoint", "Check the model's state-dict adapter against its transformers implementation."),
     "baseline": (

@@ -43,8 +43,9 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
                 raise UsageError(f"it judged nothing: {verdict.detail}. Take {check.name} out of the checks.")
             verdicts.append(verdict)
         except LaunchFailed as failure:
-            verdicts.append(Verdict(check.name, "failed", str(failure)))
-            diagnoses.append(_explain_launch(trial, failure.records, signatures))
+            verdicts.append(_known_crash(trial, Verdict(check.name, "failed", str(failure)), failure.records))
+            if verdicts[-1].status == "failed":
+                diagnoses.append(_explain_launch(trial, failure.records, signatures))
         except Blocked as error:
             verdicts.append(Verdict(check.name, "failed", f"blocked: {error}"))
             diagnoses.append(Diagnosis("environment", str(error), _BLOCKED))
@@ -58,9 +59,9 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     status, reason = worst(verdicts).status, ""
     if status == "known_defect":
         reason = worst(verdicts).detail.rpartition("\n")[2].removeprefix("known defect ")
-        if trial.mode == "verify":  # the question there is whether this config trains correctly
-            verdicts = [replace(one, status="failed") if one.status == status else one for one in verdicts]
-            status = "failed"
+        if trial.mode == "verify":
+            verdicts = [replace(one, status="failed") if _fails_verify(trial, one) else one for one in verdicts]
+            status = worst(verdicts).status
     triage = None
     if status == "failed":
         triage = diagnoses[0] if diagnoses else diagnose_verdict(worst(verdicts))
@@ -87,6 +88,15 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     )
 
 
+def _fails_verify(trial: CaseTrial, verdict: Verdict) -> bool:
+    """The question there is whether this config trains correctly, and whatever else was asked."""
+    if verdict.status != "known_defect":
+        return False
+    shown = [one for run in range(len(trial.runs)) for one in trial.defects(run) if str(one) in verdict.detail]
+    asked = {verdict.name, ALL_CHECKS}.intersection(trial.plan.case.checks)
+    return bool(asked) or not (shown and all(one.minor for one in shown))
+
+
 def _apply(check: Check, trial: CaseTrial) -> Verdict:
     if obstacle := check.obstacle(trial):
         return Verdict(check.name, "not_run", obstacle)
@@ -96,16 +106,20 @@ def _apply(check: Check, trial: CaseTrial) -> Verdict:
 
 
 def _allowing_for_defects(trial: CaseTrial, verdict: Verdict) -> Verdict:
-    """A known defect may be a crash, with the error that its signature gives."""
-    last = trial.runs[-1]
+    if completes.find_flaw(trial.runs[-1]):
+        return _known_crash(trial, verdict, trial.runs[-1])
     for defect in trial.defects(len(trial.runs) - 1):
-        if "error" not in defect.signature:
-            continue
-        flaw = completes.find_flaw(last)
-        if flaw and re.search(defect.signature["error"], flaw.text):
-            return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
-        if not flaw and trial.mode == "suite" and not defect.code:
+        if "error" in defect.signature and trial.mode == "suite" and not defect.code:
             return replace(verdict, status="failed", detail=defects.gone(defect))
+    return verdict
+
+
+def _known_crash(trial: CaseTrial, verdict: Verdict, records: Records) -> Verdict:
+    """A known defect may be a crash, with the error that its signature gives."""
+    flaw = completes.find_flaw(records)
+    for defect in trial.defects(len(trial.runs) - 1):
+        if flaw and "error" in defect.signature and re.search(defect.signature["error"], flaw.text):
+            return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
     return verdict
 
 
@@ -127,7 +141,9 @@ def _evidence(trial: CaseTrial) -> Evidence:
         for ending in rank.all(Exit)
         for name in ending.emulated
     }
-    converters = {name for records in built for name in records.run.converters}
+    converters = {
+        name for one in built for name in one.run.converters if one.built.converters.get(name, True)
+    }
     return Evidence(
         tuple(sorted(emulated)), tuple(sorted(converters)), tuple(dict.fromkeys(one.layout for one in built))
     )

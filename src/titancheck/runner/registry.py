@@ -2,12 +2,11 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from titancheck.cases.definition import ALL_CHECKS, DEFAULT_CHECKS
 from titancheck.cases.loading import import_file
-from titancheck.checks import baseline, data, export, parity, replicas, resume
+from titancheck.checks import baseline, data, effects, export, init, metrics, oracle, parity, replicas, resume
 from titancheck.checks.trial import Check
 from titancheck.errors import UsageError, did_you_mean
 from titancheck.launch.job import Launcher
@@ -25,7 +24,8 @@ class Registry:
 
     def __init__(self, settings: Settings) -> None:
         self.checks = {
-            one.CHECK.name: one.CHECK for one in (parity, replicas, data, resume, export, baseline)
+            one.CHECK.name: one.CHECK
+            for one in (parity, oracle, replicas, data, metrics, effects, init, resume, export, baseline)
         }
         self.launchers: dict[str, Callable[[Settings], Launcher]] = {
             "torchrun": TorchrunLauncher,
@@ -70,11 +70,9 @@ class Registry:
             if name not in known:
                 raise UsageError(f"unknown check '{name}'. {did_you_mean(name, known)}")
         return [
-            # Most cases do not save, and need not pay for what only `resume` reads.
-            check if asked else replace(check, probes=[one for one in check.probes if one != "optimizer"])
+            check
             for name, check in self.checks.items()
-            if (asked := name in names or ALL_CHECKS in names)
-            or (DEFAULT_CHECKS in names and check.by_default)
+            if name in names or ALL_CHECKS in names or (DEFAULT_CHECKS in names and check.by_default)
         ]
 
     def require_launcher(self, name: str | None) -> None:

@@ -15,6 +15,7 @@ from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
 from titancheck.checks import export
 from titancheck.checks.defects import load_defects
+from titancheck.checks.findings import Findings
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.files import write_atomic
@@ -181,14 +182,13 @@ class Session:
     def check_export(self, name: str, folder: Path) -> Verdict:
         """Hold a Hugging Face folder to the final weights of a case that ran with the export check."""
         records = read_records(name, self.out / name / "runs" / "run-1", 1)
-        if not (records.folder / "model.pickle").is_file():
+        if not (records.folder / "weights").is_dir():
             raise UsageError(
                 f"{records.folder} holds no final weights. Run '{name}' with checks=['export'] first."
             )
         stack = self._find_stack(read_spec(records.folder / "spec.json")[0].entry)
-        return export.judge_folder(
-            self.engines.ask(stack, {}, Path.cwd(), export.question(records, folder), ExportFindings)
-        )
+        answer = self.engines.ask(stack, {}, Path.cwd(), export.question(records, folder), ExportFindings)
+        return export.in_transformers(answer, Findings()).verdict("export", ())
 
     def close(self) -> None:
         self.engines.cancel.set()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from titancheck.checks.completes import find_flaw
 from titancheck.checks.defects import Defect, matching
@@ -23,8 +24,10 @@ from titancheck.plan.visibility import only_devices
 from titancheck.report.model import Span
 from titancheck.runner import inputs
 from titancheck.runner.engines import Engines
-from titancheck.worker.protocol import Built, CompareExport, ExportFindings, Train, dumps, loads, spec_text
+from titancheck.worker.protocol import Built, Question, Train, dumps, loads, spec_text
 from titancheck.worker.redact import redact
+
+T = TypeVar("T")
 
 
 def require_probes(records: Records, probes: Collection[str] | None = None) -> None:
@@ -56,6 +59,7 @@ class CaseTrial:
         self.log = plan.folder / "test.log"
         self._stack, self._engines, self._defects = plan.stack, engines, list(defects)
         self._priority, self._since = priority, since
+        self._done: list[tuple[Variant, Records | Blocked | LaunchFailed]] = []
         self._timeout = self._time_left = plan.case.timeout or engines.settings.timeout
 
     def run_own(self, probes: Collection[str]) -> None:
@@ -63,16 +67,28 @@ class CaseTrial:
         for run in range(len(self.plan.runs)):
             variant = Variant(f"run {run + 1}", run, probes=probes)
             self.runs.append(
-                self._launch(variant, self._folder(variant), self.plan.folder / "dump", own=True)
+                self._launch(variant, self.folder_for(variant.label), self.plan.folder / "dump", own=True)
             )
             if find_flaw(self.runs[-1]):
                 return
 
     def launch(self, variant: Variant) -> Records:
+        outcome = next((outcome for earlier, outcome in self._done if earlier == variant), None)
+        if outcome is None:
+            try:
+                outcome = self._launch_for_a_check(variant)
+            except (Blocked, LaunchFailed) as failure:
+                outcome = failure
+            self._done.append((variant, outcome))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _launch_for_a_check(self, variant: Variant) -> Records:
         variant = replace(
             variant, intents=replace(variant.intents, settings={**variant.intents.settings, **variant.set})
         )
-        folder, own = self._folder(variant), self.runs[variant.run]
+        folder, own = self.folder_for(variant.label), self.runs[variant.run]
         dump = self.plan.folder / "runs" / f"{variant.dump or folder.name}.dump"
 
         def compute() -> None:
@@ -111,9 +127,9 @@ class CaseTrial:
             self.say(f"{variant.label}: from the cache")
         return True
 
-    def compare_export(self, question: CompareExport) -> ExportFindings:
-        self.doing = "export"
-        return self._engines.ask(self._stack, self.plan.env, self.plan.cwd, question, ExportFindings)
+    def ask(self, question: Question, answer: type[T]) -> T:
+        self.doing = "transformers"
+        return self._engines.ask(self._stack, self.plan.env, self.plan.cwd, question, answer)
 
     def defects(self, run: int) -> list[Defect]:
         target, records = self.plan.target, self.runs[run]
@@ -136,8 +152,8 @@ class CaseTrial:
         with self.log.open("a", encoding="utf-8", errors="replace") as log:
             log.writelines(f"[titancheck] {line}\n" for line in redact(text).splitlines())
 
-    def _folder(self, variant: Variant) -> Path:
-        folder = self.plan.folder / "runs" / variant.label.replace(" ", "-")
+    def folder_for(self, label: str) -> Path:
+        folder = self.plan.folder / "runs" / label.replace(" ", "-")
         folder.mkdir(parents=True)
         return folder
 
@@ -191,6 +207,7 @@ class CaseTrial:
                 parity=variant.parity,
                 nudge=variant.nudge,
                 stop_after=variant.stop_after,
+                epoch=variant.epoch,
                 keep_buffers=variant.keep_buffers,
                 cut_idle=launcher == "warm",
                 coverage=tuple(map(str, self._stack.sources)) if self.settings.stack_coverage else (),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from . import agent, linecov, protocol
 from .prepare import load_stack
-from .protocol import FOR_EXPORT, Readiness, Serve, Subject
+from .protocol import FOR_TRANSFORMERS, Readiness, Serve, Subject
 from .warmup import warm_libraries
 
 # What a run would import late, in every rank again. A name that a version lacks is passed over.
@@ -48,10 +48,10 @@ def serve(spec: Path) -> int:
     branch = None
     while True:
         connection, _ = listener.accept()
-        if connection.recv(1) == FOR_EXPORT:
+        if connection.recv(1) == FOR_TRANSFORMERS:
             branch = branch or _branch([listener, connection], reseed)
             with contextlib.suppress(OSError):  # if it died, the closed connection tells the caller
-                socket.send_fds(branch, [FOR_EXPORT], [connection.fileno()])
+                socket.send_fds(branch, [FOR_TRANSFORMERS], [connection.fileno()])
             connection.close()
         else:
             _hand_to_agent(connection, listener, reseed)
@@ -75,7 +75,7 @@ def _branch(inherited: list[socket.socket], reseed: bool) -> socket.socket:
             other.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may run a program and wait for it
         gc.disable()
-        importlib.import_module(".exporting", __package__).preload()
+        importlib.import_module(".hf.model", __package__).preload()
         _settle()
         while descriptors := socket.recv_fds(theirs, 1, 1)[1]:
             _hand_to_agent(socket.socket(fileno=descriptors[0]), theirs, reseed)

@@ -83,15 +83,19 @@ class ParityProbe:
     soft_relu: bool
     bias_updates: bool
     unequal_labels: bool
+    wide: bool = False  # parts that cast to 16 bits stay in float32
     nudge: float = 0.0
     follow: str = ""  # the records whose routing settles near-ties
     factors: tuple[float, ...] = ()  # each step's gradients are multiplied by one, to put a defect in
-    without: str = ""  # a pattern for the parameters whose gradients are zeroed, to take a defect out
+    # Three patterns that take a defect out.
+    without: str = ""  # parameters whose gradients are zeroed
+    zeroed: str = ""  # parameters that are zero
+    detached: str = ""  # modules that pass no gradient back
     renamed: dict[str, str] = field(default_factory=dict)  # both by the ending of a parameter's name
     fused: dict[str, Fusion] = field(default_factory=dict)
 
 
-PROBE_NAMES = ("batches", "state", "optimizer", "final_weights")
+PROBE_NAMES = ("batches", "state", "optimizer", "final_weights", "updates", "validation", "initial")
 
 
 def check_probe_names(names: Collection[str]) -> None:
@@ -111,6 +115,7 @@ class Train:
     parity: ParityProbe | None = None
     nudge: float = 0.0  # moves the trainer's own starting weights by up to this share
     stop_after: int | None = None
+    epoch: int | None = None  # the data set is cut to this many rows
     cut_idle: bool = False
     keep_buffers: bool = False  # through a pipeline's shape inference, to take a defect out
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
@@ -156,10 +161,33 @@ class Inspect:
 
 
 @dataclass(frozen=True)
+class Architecture:
+    """A model as its config declares it, in transformers' terms. Its weights' shapes give the inner sizes."""
+
+    family: str  # transformers' model_type
+    options: dict[str, Value]  # of its config
+    masks_documents: bool = False
+    softmax_router: bool = False
+    last_epsilon: float | None = None  # of the last norm, where the model leaves that to torch
+
+
+@dataclass(frozen=True)
 class CompareExport:
-    records: str
+    architecture: Architecture
+    weights: str  # the folder with those that the trainer ended with
     export: str
     length: int
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """Take a parity launch's steps in transformers, and write the same records. It answers with `Trouble`."""
+
+    architecture: Architecture
+    like: str  # the folder of that launch's records
+    ranks: int
+    probe: ParityProbe
+    records: str
 
 
 @dataclass(frozen=True)
@@ -173,7 +201,7 @@ class Survey:
     modules: tuple[str, ...]
 
 
-Question = Inspect | CompareExport | ReadCases | Survey
+Question = Inspect | CompareExport | Oracle | ReadCases | Survey
 Request = Train | Serve | Question
 
 
@@ -184,6 +212,15 @@ Request = Train | Serve | Question
 class Hello:
     pid: int
     host: str
+
+
+@dataclass(frozen=True)
+class Schedule:
+    total_steps: int
+    warmup_steps: int
+    decay_ratio: float | None
+    decay_type: str
+    least_factor: float
 
 
 @dataclass(frozen=True)
@@ -205,7 +242,13 @@ class RunConfig:
     seed_checkpoint: bool = False  # it writes one, and takes no step
     saves: bool = False
     exports: bool = False
-    exports_float32: bool = True
+    export_type: str = ""  # of the last checkpoint, if that holds the model alone
+    reduce_type: str = ""
+    max_norm: float | None = None
+    schedule: Schedule | None = None
+    loads_weights: bool = False  # it names weights to start from
+    loader_workers: int = 0
+    endless_data: bool = True  # its loader starts again when the data set is spent
     checkpoint_folder: str = ""
     computation: str = ""  # a digest of the settings that decide what a step computes
     plain_computation: str = ""  # the same, less those that a plain reference replaces
@@ -242,7 +285,9 @@ class Built:
     layout: dict[str, int]  # the degrees
     accumulation: int = 1
     data_rank: int = 0
+    context_rank: int = 0
     sizes: dict[str, int] = field(default_factory=dict)  # of the parameters that this rank has a share of
+    claimed_parameters: int | None = None  # the trainer's own count
     vocab_size: int | None = None
     tied: tuple[tuple[str, ...], ...] = ()
     narrow: tuple[str, ...] = ()  # parts that compute in 16 bits or fewer, whatever the job's precision
@@ -250,6 +295,10 @@ class Built:
     sharded_only: bool = False
     optimizer_sharded_only: bool = False
     exportable: bool = False
+    architecture: Architecture | None = None
+    unlike_transformers: str = ""  # why it has none
+    converters: dict[str, bool] = field(default_factory=dict)  # whether each changed the model
+    indexed_data: bool = False  # its data set is no stream, so an epoch can be shuffled
     lacking: dict[str, str] = field(default_factory=dict)  # what was not found, by the probe that needs it
 
 
@@ -268,12 +317,107 @@ class Step:
     grad_norm: float | None
     lr: tuple[float, ...]
     seconds: float
+    largest_loss: float | None = None  # this and the others as the trainer reports them
+    others: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Batch:
     step: int
     samples: tuple[str, ...]  # a digest of each
+    tokens: int = 0
+    labels: int = 0  # those that count towards the loss
+
+
+@dataclass(frozen=True)
+class Document:
+    """A text that the loader put through the tokenizer."""
+
+    reader: int  # the process
+    digest: str
+
+
+@dataclass(frozen=True)
+class Content:
+    """One rule for what a batch holds, and how it was first broken."""
+
+    step: int
+    rule: str
+    flaw: str = ""
+
+
+@dataclass(frozen=True)
+class Validation:
+    step: int
+    loss: float  # as the trainer reports it
+    total: float  # this rank's losses, summed over its tokens
+    labels: int
+    digest: str  # of the labels
+
+
+Numbers = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Adam:
+    """One parameter's optimizer, as the config declares it."""
+
+    lr: float
+    betas: Numbers
+    eps: float
+    weight_decay: float
+    decoupled: bool
+    narrow_moments: bool
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the config asks of the built model, and what it is like as training starts."""
+
+    adam: dict[str, Adam]
+    balance: float | None  # the step of MoE's balancing bias
+    weight_types: dict[str, str]
+    frozen: tuple[str, ...]
+    not_loaded: tuple[str, ...] = ()  # parameters that loading left as they were drawn
+    changed_after_loading: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A few elements of one shard, through one step."""
+
+    key: str
+    before: Numbers
+    after: Numbers
+    gradient: Numbers = ()
+    clipped: Numbers = ()
+    squares: float = 0.0  # of the shard's whole gradient
+
+
+@dataclass(frozen=True)
+class Update:
+    step: int
+    parameters: dict[str, Moved]
+    biases: dict[str, Moved]  # by MoE layer, whole
+    routed: dict[str, Numbers]  # by MoE layer: the tokens that each expert got on this rank
+    compute_type: str = ""  # of most linear layers' outputs
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One shard of a parameter, as it was initialised."""
+
+    name: str
+    key: str
+    moments: Numbers  # the count, and the sums of the first four powers
+    orders: tuple[str, ...]  # for it, or each expert in it: how its first values rank, if they look random
+
+
+@dataclass(frozen=True)
+class Initial:
+    seed: int
+    stage: int
+    shards: tuple[Drawn, ...]
 
 
 Checksums = dict[str, tuple[str, int]]  # by tensor: the shard's key, and its checksum
@@ -284,6 +428,14 @@ class State:
     step: int
     weights: Checksums
     optimizer: Checksums = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The last checkpoint, if that holds the model alone."""
+
+    types: dict[str, int]  # how many matrices of each type its files hold
+    weights: Checksums  # of the live ones, rounded to the type that was asked for
 
 
 @dataclass(frozen=True)
@@ -302,8 +454,10 @@ class Tensors:
     step: int
     index: tuple[Stored, ...]
     tokens: int
-    # By module, then "output" or "gradient": the sum of squares, and the count.
+    # By module, then "output" or "gradient": the count, the sum of squares, and the sums of a few strides.
     modules: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    end_of_text: int | None = None
+    has_positions: bool = False
 
 
 @dataclass(frozen=True)
@@ -334,8 +488,9 @@ class Exit:
     emulated: tuple[str, ...] = ()
 
 
-Stepwise = Step | Batch | State | Tensors
-Record = Hello | Resolved | Building | Built | Start | Stepwise | End | LoaderStateChanged | Error | Exit
+Stepwise = Step | Batch | State | Tensors | Update | Validation
+_Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved
+Record = Hello | Resolved | Building | Built | Start | Stepwise | _Seen | End | Error | Exit
 
 
 # Answers
@@ -402,11 +557,18 @@ class Inspections:
 @dataclass(frozen=True)
 class ExportFindings:
     problem: str = ""  # why nothing could be compared
-    error: float = 0.0
+    foreign: str = ""  # a parameter that transformers has no place for
+    error: float = 0.0  # of the logits
     noise: float = 0.0
     tensors: int = 0
-    not_restored: tuple[str, ...] = ()
+    wrong: tuple[str, ...] = ()
     transformers: str = ""
+
+
+@dataclass(frozen=True)
+class Trouble:
+    foreign: str = ""  # a parameter that transformers has no place for
+    problem: str = ""  # how else the trainer's parameters are not those of transformers
 
 
 @dataclass(frozen=True)
@@ -434,7 +596,7 @@ class Surveyed:
 
 # Encoding
 
-FOR_EXPORT = b"e"  # a first byte that asks the warm parent for a process which holds transformers
+FOR_TRANSFORMERS = b"t"  # a first byte that asks the warm parent for a process which holds transformers
 _KINDS = {kind.__name__: kind for kind in (*typing.get_args(Request), *typing.get_args(Record))}
 
 

@@ -17,6 +17,7 @@ from .journal import Journal
 from .prepare import prepare
 from .protocol import Building, Error, Exit, Hello, Resolved, Subject, Train
 from .redact import redact
+from .titan import converters, epochs
 from .titan.config import resolving
 
 
@@ -75,7 +76,9 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
 
     def parsed(resolution: resolving.Resolution) -> None:
         resolutions.append(resolution)
-        report(resolution.record())
+        converters.watch_modules(report(resolution.record()).config.converters)
+        if request.epoch:
+            epochs.cut(request.epoch)
 
     resolving.on_parse(request.source, subject.entry, parsed)
     if journal:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import protocol
-from .prepare import load_stack
-from .protocol import CompareExport, Inspect, Question, ReadCases, Serve, Subject, Survey, Train
+from .prepare import emulate, load_stack
+from .protocol import CompareExport, Inspect, Oracle, Question, ReadCases, Serve, Subject, Survey, Train
 
 
 def main(spec: Path, trainer_argv: Sequence[str] = ()) -> int:
@@ -37,7 +37,12 @@ def _answer(subject: Subject, question: Question) -> object:
 
             return inspection.answer(subject, question)
         case CompareExport():
-            load_stack(subject)
-            from . import exporting
+            emulate(subject.backend, uses_npu=False)
+            from .hf import exporting
 
             return exporting.answer(question)
+        case Oracle():
+            emulate(subject.backend, uses_npu=False)
+            from .hf import oracle
+
+            return oracle.answer(question)

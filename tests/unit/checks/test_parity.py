@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from fake_records import built, records, resolved, step
 
+from titancheck.checks.comparison.compare import compare, measure_noise
+from titancheck.checks.comparison.conclude import Acting, conclude
+from titancheck.checks.comparison.explain import explain
 from titancheck.checks.defects import Defect, load_defects
 from titancheck.checks.noise import FLOAT32
-from titancheck.checks.parity.compare import compare, measure_noise
-from titancheck.checks.parity.conclude import Acting, conclude
-from titancheck.checks.parity.explain import explain
 from titancheck.worker.protocol import Stored, Tensors
 
 TRUTH = {name: np.random.default_rng(seed).normal(size=32) for seed, name in enumerate("abc")}

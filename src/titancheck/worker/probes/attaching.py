@@ -8,7 +8,7 @@ from ..protocol import Resolved, Train
 from ..titan import facts
 from ..titan.find import NotFound
 from ..titan.trainer import View
-from . import batches, chance, inputs, parity, progress, state
+from . import batches, chance, initial, inputs, parity, progress, state, updates, validation
 
 
 def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> None:
@@ -21,18 +21,25 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
     if stop := request.stop_after:
         probes["stop_after"] = lambda: progress.stop_after(view, stop)
     if "batches" in names:
-        probes["batches"] = lambda: batches.attach(view, length, journal)
+        probes["batches"] = lambda: batches.attach(view, resolved.config, journal)
     if "state" in names or "optimizer" in names:
         probes["optimizer" if "optimizer" in names else "state"] = lambda: state.attach(
             view, journal, with_optimizer="optimizer" in names
         )
     if "final_weights" in names and resolved.config.exports:
-        model = resolved.settings.get("model.name", "") if built.exportable else None
-        probes["final_weights"] = lambda: state.keep_final_weights(view, model, journal)
+        probes["final_weights"] = lambda: state.keep_final_weights(view, journal)
+    if {"final_weights", "updates"} & set(names) and resolved.config.export_type:
+        state.describe_last_save(view, resolved.config, journal)
+    if "initial" in names:
+        probes["initial"] = lambda: initial.attach(view, facts.fusions(resolved), journal)
+    if "updates" in names:
+        probes["updates"] = lambda: updates.attach(view, resolved.config, journal)
+    if "validation" in names and resolved.settings.get("validation.enable"):
+        probes["validation"] = lambda: validation.attach(view, journal)
     if request.nudge:
         probes["nudge"] = lambda: inputs.nudge_first_weights(view, request.nudge)
     if asked := request.parity:
-        probes["parity"] = lambda: parity.attach(view, asked, built, resolved.config, journal)
+        probes["parity"] = lambda: parity.attach(view, asked, built, resolved, journal)
     lacking = {}
     for name, put_on in probes.items():
         try:

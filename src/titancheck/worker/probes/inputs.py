@@ -1,20 +1,24 @@
 """Weights and batches for parity, computed from positions alone, so that every layout gets the same."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ..protocol import ParityProbe
 from ..titan.batches import IGNORED, Rows
-from ..titan.find import optional
 from ..titan.trainer import View
 from . import shards
 
 
-def weights(shard: shards.Shard, name: str, salt: tuple[int, int], nudge: float) -> np.ndarray:
-    """Values that keep activations near 1. `nudge` moves each by up to that share, to measure noise."""
-    if len(shard.shape) >= 2:
+def weights(shard: shards.Shard, name: str, step: int, asked: ParityProbe) -> np.ndarray:
+    """Values that keep activations near 1, so that attention is sharp. `name` is the one that seeds them."""
+    salt, nudge = (asked.seed, step), asked.nudge
+    if asked.zeroed and re.search(asked.zeroed, shard.name):
+        centre, spread = 0.0, 0.0
+    elif len(shard.shape) >= 2:
         centre, spread = 0.0, math.sqrt(3 / shard.shape[-1])
     else:
         centre, spread = (1.0, 0.2) if name.endswith(("weight", "scale")) else (0.0, 0.1)
@@ -38,10 +42,10 @@ class Batches:
     """Each data rank takes its own rows of the global batch."""
 
     view: View
-    seed: int
-    global_batch: int
+    asked: ParityProbe
     vocab_size: int
-    unequal_labels: bool
+    end_of_text: int | None
+    has_positions: bool = False
     dealt: int = 0
 
     def like(self, real: Rows) -> Rows:
@@ -52,25 +56,35 @@ class Batches:
                 f"parity makes up token batches, and cannot make up the loader's inputs {unknown}"
             )
         (rank, ranks), (rows, length), step = self.view.data_rank(), like_labels.shape, self.view.step
-        share = self.global_batch // ranks
+        share = self.asked.global_batch // ranks
         first, self.dealt = rank * share + self.dealt % share, self.dealt + rows
-        samples = np.arange(first, first + rows)[:, None]
-        bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", self.seed, step)
-        tokens = (bits % np.uint64(self.vocab_size)).astype(np.int64)
-        end_of_text = optional("tokenizer.eos_id", on=self.view.trainer)
-        if end_of_text is not None and end_of_text < self.vocab_size:
-            tokens[bits >> np.uint64(59) == 0] = end_of_text  # gives document masks something to do
-        labels = tokens[:, 1:].copy()
-        if step > 1 and self.unequal_labels:
-            # So a trainer that averages each rank's mean loss gets a different gradient.
-            labels[np.arange(length) < samples * length // (2 * self.global_batch)] = IGNORED
-        inputs = {"input": torch.from_numpy(tokens[:, :-1].copy())}
-        if "positions" in like_inputs:
-            # They restart with each document, which is how the trainer tells documents apart.
-            starts = np.where(np.roll(tokens[:, :-1] == end_of_text, 1, axis=1), np.arange(length), 0)
-            positions = np.arange(length) - np.maximum.accumulate(starts, axis=1)
-            inputs["positions"] = torch.from_numpy(positions).to(like_inputs["positions"].dtype)
-        return inputs, torch.from_numpy(labels)
+        made = rows_at(
+            np.arange(first, first + rows), length, step, self.asked, self.vocab_size, self.end_of_text
+        )
+        self.has_positions = "positions" in like_inputs
+        return {name: made[0][name].to(like.dtype) for name, like in like_inputs.items()}, made[1]
+
+
+def rows_at(
+    samples: np.ndarray, length: int, step: int, asked: ParityProbe, vocab_size: int, end_of_text: int | None
+) -> Rows:
+    """These samples of a step's global batch."""
+    samples = samples[:, None]
+    bits = shards.mix(samples * (length + 1) + np.arange(length + 1), "tokens", asked.seed, step)
+    tokens = (bits % np.uint64(vocab_size)).astype(np.int64)
+    if end_of_text is not None and end_of_text < vocab_size:
+        tokens[bits >> np.uint64(59) == 0] = end_of_text  # gives document masks something to do
+    labels = tokens[:, 1:].copy()
+    if step > 1 and asked.unequal_labels:
+        # So a trainer that averages each rank's mean loss gets a different gradient.
+        labels[np.arange(length) < samples * length // (2 * asked.global_batch)] = IGNORED
+    # Positions restart with each document, which is how some trainers tell documents apart.
+    starts = np.where(np.roll(tokens[:, :-1] == end_of_text, 1, axis=1), np.arange(length), 0)
+    inputs = {
+        "input": tokens[:, :-1].copy(),
+        "positions": np.arange(length) - np.maximum.accumulate(starts, axis=1),
+    }
+    return {name: torch.from_numpy(one) for name, one in inputs.items()}, torch.from_numpy(labels)
 
 
 def nudge_first_weights(view: View, nudge: float) -> None:

@@ -1,7 +1,6 @@
 """Gives each step known weights and a known batch, and records its gradients and its update."""
 
 import contextlib
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,38 +9,38 @@ import numpy as np
 import torch
 
 from ..journal import Journal
-from ..protocol import Built, Fusion, ParityProbe, RunConfig, Stored, Tensors
+from ..protocol import Built, Fusion, ParityProbe, Resolved, Stored, Tensors
 from ..titan import batches, facts, trainer
-from . import inputs, kinks, modules, routing, shards
+from ..titan.find import optional
+from . import inputs, kinks, modules, routing, shards, widening
 from .wrapping import around
 
 
-def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConfig, journal: Journal) -> None:
+def attach(
+    view: trainer.View, asked: ParityProbe, built: Built, resolved: Resolved, journal: Journal
+) -> None:
     # Looked up first, so that a trainer which lacks one is left as it was.
     loader, clipping, optimizers, _ = view.batches, view.clip, view.optimizers, view.log
-    # A model may fuse its experts by itself, and then does so in the reference too.
-    rules: dict[str, str | Fusion] = {**(facts.FUSED if config.converters else {}), **asked.renamed}
-    rules |= asked.fused
+    config, named = resolved.config, shards.named_modules(view.model_parts)
+    rules: dict[str, str | Fusion] = {**facts.fusions(resolved), **asked.renamed, **asked.fused}
+    make = inputs.Batches(view, asked, built.vocab_size or 0, optional("tokenizer.eos_id", on=view.trainer))
     drawn_as = {name: group[0] for group in built.tied for name in group}
     arrays: list[np.ndarray] = []
     index: list[Stored] = []
     tokens = [0]
     if asked.soft_relu:
         kinks.soften_relu()
+    if asked.wide:
+        widening.keep_float32(filter(facts.casts, named.values()))
+    modules.detach(named, asked.detached)
 
     def pieces(name: str, tensor: torch.Tensor) -> list[shards.Shard]:
         return shards.unfused(shards.shard_of(name, tensor), rules)
 
     def keep(kind: str, name: str, tensor: torch.Tensor, array: np.ndarray) -> None:
         for shard in pieces(name, tensor):
-            if asked.sketch and math.prod(shard.shape) > shards.SKETCH_SIZE:
-                vector = shard.sketch(array)
-            else:
-                vector = np.zeros(math.prod(shard.shape), np.float32)
-                for part, flat in shard.chunks():
-                    vector[flat] = array[shard.within].ravel()[part]
-            index.append(Stored(kind, shard.name, shard.key, shard.shape, len(vector)))
-            arrays.append(vector.astype(np.float32))
+            arrays.append(shard.vector(array, asked.sketch))
+            index.append(Stored(kind, shard.name, shard.key, shard.shape, len(arrays[-1])))
 
     def keep_gradients(kind: str) -> None:
         for name, parameter in shards.parameters(view.model_parts).items():
@@ -51,9 +50,8 @@ def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConf
     def drawn(name: str, parameter: torch.Tensor) -> torch.Tensor:
         array = np.empty(shards.local(parameter).shape, np.float32)
         for shard in pieces(name, parameter):
-            salt = (asked.seed, view.step)
             array[shard.within] = inputs.weights(
-                shard, drawn_as.get(shard.name, shard.name), salt, asked.nudge
+                shard, drawn_as.get(shard.name, shard.name), view.step, asked
             )
         return torch.from_numpy(array).to(parameter.dtype)
 
@@ -65,9 +63,6 @@ def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConf
 
     @around(*loader)
     def _batches(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        make = inputs.Batches(
-            view, asked.seed, asked.global_batch, built.vocab_size or 0, asked.unequal_labels
-        )
         for real in generate(*args, **kwargs):
             rows = make.like(batches.rows_of(real, config.seq_len))
             tokens[0] += int((rows[1] != batches.IGNORED).sum())
@@ -92,7 +87,7 @@ def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConf
 
     # Hooks, or a wrapper around torch.topk, would break a compiled graph.
     compiled = config.compiled
-    activity = modules.Activity(() if compiled else view.model_parts, trainer.is_replaying)
+    activity = modules.Activity({} if compiled else named, trainer.is_replaying)
     ties = None if compiled else routing.Ties(view.model_parts, trainer.is_router, asked, journal)
 
     @around(view.trainer, "train_step")
@@ -106,10 +101,13 @@ def attach(view: trainer.View, asked: ParityProbe, built: Built, config: RunConf
             outcome = run(*args, **kwargs)
         for name, parameter in shards.parameters(view.model_parts).items():
             keep("update", name, parameter, shards.values(parameter) - shards.values(drawn(name, parameter)))
-        for name, buffer, start in biases() if asked.bias_updates else ():
-            keep("bias update", name, buffer, shards.values(buffer) - start)
+        for name, buffer, start in biases():
+            judged = asked.bias_updates and not (asked.zeroed and re.search(asked.zeroed, name))
+            keep("bias update", name, buffer, (shards.values(buffer) - start) * judged)
         np.save(journal.path(f"step{view.step}.npy"), np.concatenate(arrays))
-        journal.write(Tensors(view.step, tuple(index), tokens[0], activity.take()))
+        journal.write(
+            Tensors(view.step, tuple(index), tokens[0], activity.take(), make.end_of_text, make.has_positions)
+        )
         arrays.clear()
         index.clear()
         tokens[0] = 0

@@ -28,6 +28,8 @@ class _Seen:
     norm: torch.Tensor | None = None
     reported_loss: float | None = None
     reported_norm: float | None = None
+    largest_loss: float | None = None
+    others: dict[str, float] = field(default_factory=dict)
 
 
 def attach(view: View, length: int, journal: Journal) -> None:
@@ -59,6 +61,9 @@ def attach(view: View, length: int, journal: Journal) -> None:
         run: Any, step: int, loss: float, max_loss: float, grad_norm: float, *args: Any, **kwargs: Any
     ) -> Any:
         seen.reported_loss, seen.reported_norm = float(loss) if view.has_loss else None, float(grad_norm)
+        seen.largest_loss = float(max_loss) if view.has_loss else None
+        others = kwargs.get("extra_metrics") or next(iter(args), None) or {}
+        seen.others = {name: value for name, value in others.items() if isinstance(value, int | float)}
         return run(step, loss, max_loss, grad_norm, *args, **kwargs)
 
     def watch_labels(generate: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -84,8 +89,18 @@ def attach(view: View, length: int, journal: Journal) -> None:
         norm = seen.reported_norm
         if norm is None and seen.norm is not None:
             norm = float(shards.local(seen.norm))
+        seconds = time.perf_counter() - began
         journal.write(
-            Step(view.step, local_loss, seen.reported_loss, norm, rates, time.perf_counter() - began)
+            Step(
+                view.step,
+                local_loss,
+                seen.reported_loss,
+                norm,
+                rates,
+                seconds,
+                seen.largest_loss,
+                seen.others,
+            )
         )
         return outcome
 

@@ -40,7 +40,7 @@ class Ties:
 
     def _enter(self, router: str, *_: Any) -> None:
         """Only inside a router: a function that is compiled elsewhere must find torch as it is."""
-        torch.topk = functools.partial(self._topk, router)
+        torch.topk = functools.partial(self.topk, router)
 
     def _leave(self, *_: Any) -> None:
         torch.topk = self._stock
@@ -56,7 +56,7 @@ class Ties:
             close: dict[str, Any] = {name: np.concatenate(rows) for name, rows in self._calls.items()}
             np.savez(self._journal.path(f"ties{step}.npz"), **close)
 
-    def _topk(self, router: str, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
+    def topk(self, router: str, scores: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Any:
         best = self._stock(scores, k, dim, **options)
         experts = scores.shape[-1]
         if dim not in (scores.ndim - 1, -1) or k >= experts:

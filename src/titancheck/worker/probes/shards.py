@@ -106,6 +106,20 @@ class Shard:
             total += np.bincount((bits % np.uint64(SKETCH_SIZE)).astype(np.intp), signed, SKETCH_SIZE)
         return total
 
+    def vector(self, array: np.ndarray, sketched: bool) -> np.ndarray:
+        """This shard's share of what is compared: the flat whole, or its sketch."""
+        if sketched and math.prod(self.shape) > SKETCH_SIZE:
+            return self.sketch(array).astype(np.float32)
+        vector = np.zeros(math.prod(self.shape), np.float32)
+        for part, flat in self.chunks():
+            vector[flat] = array[self.within].ravel()[part]
+        return vector
+
+
+def named_modules(parts: Iterable[torch.nn.Module]) -> dict[str, torch.nn.Module]:
+    """A wrapper and what it wraps share a name, which here is the outer one's."""
+    return {plain_name(name): one for part in parts for name, one in reversed(list(part.named_modules()))}
+
 
 def shard_of(name: str, tensor: torch.Tensor) -> Shard:
     shape = tuple(tensor.shape)

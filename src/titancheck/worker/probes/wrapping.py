@@ -12,3 +12,11 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
         setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
 
     return install
+
+
+def around_method(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """For every instance of a class. The wrapper gets the bound method first."""
+    stock = getattr(kind, name)
+    setattr(
+        kind, name, lambda self, *args, **kwargs: wrapper(functools.partial(stock, self), *args, **kwargs)
+    )

@@ -27,6 +27,10 @@ def rows_of(batch: Any, length: int) -> Rows:
     }, labels.view(shape)
 
 
+def is_one_run(batch: Any) -> bool:
+    return bool((batch.labels if hasattr(batch, "as_input_dict") else batch[1]).ndim == 1)
+
+
 def batch_like(batch: Any, rows: Rows, length: int) -> Any:
     """What the loader would yield in place of `batch`, had it read these rows."""
     inputs, labels = rows

@@ -53,9 +53,10 @@ def add_flavour(model: str, name: str, sizes: tiny.Sizes) -> None:
     """A flavour of the stack's own under that name stays."""
     table = flavours(model)
     if name not in table:
-        stock = next((table[one] for one in _STOCK_FLAVOURS if one in table), None)
+        stocks = ("debugmodel_moe",) if name.endswith("_moe") else _STOCK_FLAVOURS
+        stock = next((table[one] for one in stocks if one in table), None)
         if stock is None:
-            raise NotFound(f"a small flavour of {model} to cut", *_STOCK_FLAVOURS)
+            raise NotFound(f"a small flavour of {model} to cut", *stocks)
         table[name] = _cut_row(stock, sizes)
         _ours.add((model, name))
 

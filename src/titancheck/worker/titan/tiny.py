@@ -19,9 +19,15 @@ _LATENT = {
 }
 _LLAMA = {**_COMMON, "inter_dim": 192, "multiple_of": 32}
 _QWEN = {**_COMMON, "n_kv_heads": 2, "enable_weight_tying": False}
+_EXPERTS = {"moe_inter_dim": 32, "num_experts": 4, "top_k": 2}
 FLAVOURS: dict[str, dict[str, Sizes]] = {
     "llama3": {"tiny": {**_LLAMA, "n_layers": 4}, "tiny_gqa": {**_LLAMA, "n_kv_heads": 2}},
-    "qwen3": {"tiny": _QWEN, "tiny_tied": {**_QWEN, "enable_weight_tying": True}},
+    "qwen3": {
+        "tiny": _QWEN,
+        "tiny_tied": {**_QWEN, "enable_weight_tying": True},
+        "tiny_moe": {**_QWEN, **_EXPERTS},
+    },
+    "gpt_oss": {"tiny": {**_COMMON, **_EXPERTS, "n_kv_heads": 2, "sliding_window_size": 16}},
     "deepseek_v3": {"tiny": _LATENT},
 }
 SPARSE = {**_LATENT, "q_lora_rank": 32, "index_n_heads": 32, "index_head_dim": 16, "index_topk": 16}
@@ -79,6 +85,8 @@ def _size(path: tuple[str, ...], name: str, stock: int | None, sizes: Sizes) -> 
         return _linear(path, sizes)[name == "out_features"]
     if name == "normalized_shape":
         return stock if stock == 1 else _norm(owner, sizes)  # 1 marks a norm that is never built
+    if owner == "score_func":  # its dim is an axis
+        return stock
     if name == "dim" and owner == "rope":
         return sizes.get("qk_rope_head_dim", sizes["head_dim"])
     if name == "hidden_dim":

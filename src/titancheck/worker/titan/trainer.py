@@ -17,11 +17,12 @@ _DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 def on_trainer(building: Callable[[], None], training: Callable[["View"], None]) -> None:
     """Every trainer, whatever its class or entry module, allocates a model or makes an optimizer."""
     seen: list[Any] = []
+    counts: list[int] = []
 
     def look(original: Any) -> Any:
         @functools.wraps(original)
         def look_and_call(*args: Any, **kwargs: Any) -> Any:
-            if not seen and (trainer := _calling_trainer()) is not None:
+            if not seen and (trainer := _calling_trainer(counts)) is not None:
                 seen.append(trainer)
                 trainer.train = functools.partial(begin, trainer, trainer.train)
                 building()
@@ -31,7 +32,9 @@ def on_trainer(building: Callable[[], None], training: Callable[["View"], None])
 
     def begin(trainer: Any, train: Any, *args: Any, **kwargs: Any) -> Any:
         trainer.train = train
-        view = View(trainer)
+        view = View(
+            trainer, optional("engine.model_param_count", on=trainer, default=next(iter(counts), None))
+        )
         training(view)
         view.follow_steps()
         return trainer.train(*args, **kwargs)
@@ -40,13 +43,14 @@ def on_trainer(building: Callable[[], None], training: Callable[["View"], None])
     torch.optim.Optimizer.__init__ = look(torch.optim.Optimizer.__init__)
 
 
-def _calling_trainer() -> Any:
-    """The outermost caller that has a `train` and a `train_step`."""
+def _calling_trainer(counts: list[int]) -> Any:
+    """The outermost caller that has a `train` and a `train_step`. Its count of parameters joins `counts`."""
     frame, found = sys._getframe().f_back, None
     while frame:
         caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
         if hasattr(type(caller), "train") and hasattr(type(caller), "train_step"):
             found = caller
+            counts += filter(None, [frame.f_locals.get("model_param_count")])
         frame = frame.f_back
     return found
 
@@ -54,16 +58,17 @@ def _calling_trainer() -> Any:
 class View:
     """A built trainer as the probes see it. A part that cannot be found raises NotFound when asked for."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: Any, claimed_parameters: int | None = None) -> None:
+        self.trainer, self.claimed_parameters = trainer, claimed_parameters
         self.dims = self._find("its parallel dimensions", "parallel_dims", "engine.parallelism_context")
         self.model_parts = list(self._find("its model", "model_parts", "engine.model_parts"))
+        self.training = False  # inside a step, and not validating
         self._begun: int | None = None
         self._starters: list[Callable[[int], None]] = []
 
-    def on_start(self, callback: Callable[[int], None]) -> None:
+    def on_start(self, callback: Callable[[int], None], first: bool = False) -> None:
         """Called once, after any checkpoint is loaded, with the number of steps that are already done."""
-        self._starters.append(callback)
+        self._starters.insert(0 if first else len(self._starters), callback)
 
     def follow_steps(self) -> None:
         """Call this last, so that every probe sees a step as begun."""
@@ -78,7 +83,10 @@ class View:
                 0 if hasattr(self.trainer, "step") else 1
             )  # an engine counts at the end
             start(self._begun - 1)
-            return run(*args, **kwargs)
+            self.training = True
+            outcome = run(*args, **kwargs)
+            self.training = False
+            return outcome
 
         if hasattr(self.trainer, "should_continue_training"):
 
@@ -162,9 +170,16 @@ class View:
             mesh = self.dims.get_mesh("dp")
         return mesh.get_local_rank(), mesh.size()
 
+    def rank_along(self, dimension: str) -> int:
+        return int(self.dims.get_mesh(dimension).get_local_rank()) if self.layout[dimension] > 1 else 0
+
+    @property
+    def checkpointer(self) -> Any:
+        return optional("checkpointer", "engine.checkpointer", on=self.trainer)
+
     def finish_saving(self) -> None:
         """As the trainer does at its own last step."""
-        checkpointer = optional("checkpointer", "engine.checkpointer", on=self.trainer)
+        checkpointer = self.checkpointer
         if getattr(checkpointer, "enable", checkpointer is not None):
             find("its wait for a checkpoint", "maybe_wait_for_saving", "_async_wait", on=checkpointer)()
 

@@ -3,10 +3,11 @@
 import copy
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...protocol import Type
+from ...protocol import Adam, Type
 from ..find import find, optional, place
 from ..tree import is_section, sections
 from .slots import Slot, fields_of
@@ -68,7 +69,7 @@ def _choice(owner: Any, name: str, kinds: dict[str, type], off: str | None) -> S
 
 def adam(config: Any) -> Slots:
     """Written to every Adam group, and read from the last, whose pattern takes the parameters left."""
-    groups = optional("optimizer.param_groups", "optim.optimizer.optimizers", on=config) or []
+    groups = _groups(config)
     places = [index for index, group in enumerate(groups) if _option(group, "name") in _ADAMS]
 
     def write(name: str, value: Any) -> None:
@@ -81,6 +82,27 @@ def adam(config: Any) -> Slots:
         kind = ["choice", *_ADAMS] if name == "name" else ["float"]
         read = functools.partial(_option, groups[places[-1]], name)
         yield f"optimizer.{name}", typed(kind, read, functools.partial(write, name))
+
+
+def _groups(config: Any) -> list[Any]:
+    return optional("optimizer.param_groups", "optim.optimizer.optimizers", on=config) or []
+
+
+def adam_for(config: Any, name: str) -> Adam | None:
+    """None for a parameter that another optimizer takes."""
+    section: Any = getattr(config, "optimizer", None)
+    if hasattr(section, "beta1"):  # a port's own fields override the groups
+        kind, lr, eps, decay = section.name, section.lr, section.eps, section.weight_decay
+        group, betas = section, (section.beta1, section.beta2)
+    elif group := next((one for one in _groups(config) if re.search(one.pattern, name)), None):
+        kind, lr, betas, eps, decay = (_option(group, one) for one in ("name", *_TORCH_ADAM))
+    if not group or kind not in _ADAMS:
+        return None
+    narrow = re.search(
+        r"bf16|bfloat16", f"{optional('implementation', on=section)} {optional('moment_dtype', on=group)}"
+    )
+    usual_decay = 0.01 * (kind == "AdamW")
+    return Adam(lr, tuple(betas), eps, usual_decay if decay is None else decay, kind == "AdamW", bool(narrow))
 
 
 def _option(group: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...protocol import Change, Resolved, Source
-from .. import models, tiny
+from .. import converters, models, tiny
 from ..find import NotFound, optional, place
 from . import assets, flags, intents, recipes
 from .settings import Settings
@@ -33,6 +33,7 @@ class Resolution:
         self._wanted: dict[str, str] = {}  # the intent that set each key
         self._unapplied: dict[str, str] = {}
         given, recipe = flags.read(source.argv), None
+        converters.watch_recipes(drop_quantisation=source.intents.plain)
         with _without_warning_of_absent_assets():
             if has_recipes():
                 base = recipes.read_base(given)

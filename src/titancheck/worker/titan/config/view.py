@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...protocol import RunConfig
+from ...protocol import RunConfig, Schedule
+from .. import converters
 from ..find import optional
 from . import batch
 from .intents import CONVERTING, SWAPPING, TYPES
@@ -43,6 +44,7 @@ def view_of(settings: Settings, values: dict[str, Any]) -> RunConfig:
         plain=not (
             values.get("activation_checkpoint.mode", "none") != "none"
             or values.get("compile.enable")
+            or converters.quantising
             or any(
                 one
                 for key, one in values.items()
@@ -61,18 +63,33 @@ def view_of(settings: Settings, values: dict[str, Any]) -> RunConfig:
         seed_checkpoint=bool(values.get("checkpoint.create_seed_checkpoint")),
         saves=saves,
         exports=saves and bool(values.get("checkpoint.last_save_in_hf")),
-        exports_float32=values.get("checkpoint.export_dtype") == "float32",
+        export_type=values.get("checkpoint.export_dtype", "")
+        if saves and values.get("checkpoint.last_save_model_only")
+        else "",
+        reduce_type=values.get("training.mixed_precision_reduce", ""),
+        max_norm=values.get("training.max_norm"),
+        schedule=_schedule(values),
+        loads_weights=bool(
+            values.get("checkpoint.enable")
+            and (values.get("checkpoint.initial_load_path") or values.get("checkpoint.initial_load_in_hf"))
+        ),
+        loader_workers=values.get("training.dataloader.num_workers", 0),
+        endless_data=all(values.get(f"training.dataloader.{key}", True) for key in ("infinite", "repeat")),
         checkpoint_folder=str(Path(values.get("job.dump_folder", ""), values.get("checkpoint.folder", ""))),
         computation=_digest(computing),
         plain_computation=_digest(plain),
     )
 
 
-def converter_names(settings: Settings) -> tuple[str, ...]:
-    def name(converter: Any) -> str:
-        return str(optional("_owner._model_config.name", "_owner.__name__", on=converter, default=converter))
+def _schedule(values: dict[str, Any]) -> Schedule | None:
+    keys = [f"lr_scheduler.{name}" for name in ("warmup_steps", "decay_ratio", "decay_type", "min_lr_factor")]
+    total = values.get("lr_scheduler.total_steps") or values["training.steps"]
+    return Schedule(total, *(values[key] for key in keys)) if values.keys() >= set(keys) else None
 
-    return tuple(name(one) for one in settings.get("model.converters") or () if one)
+
+def converter_names(settings: Settings) -> tuple[str, ...]:
+    listed = [converters.name_of(one) for one in settings.get("model.converters") or () if one]
+    return tuple(listed or converters.changed)
 
 
 def _digest(values: dict[str, Any]) -> str:

@@ -3,8 +3,9 @@
 import statistics
 
 from titancheck.cases.matrix import DEGREES
-from titancheck.checks.parity.compare import SCALARS, Comparison, Difference
-from titancheck.checks.parity.tensors import BIAS_UPDATE, KINDS, mean_squares, tokens_by_step
+from titancheck.checks.comparison.compare import LOGITS, SCALARS, SCALE, Comparison, Difference
+from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, digests, tokens_by_step
+from titancheck.checks.noise import OF_A_SUM
 from titancheck.checks.trial import some
 from titancheck.launch.records import Records
 
@@ -17,20 +18,27 @@ _HINTS = {
 }
 
 
-def explain(found: Comparison, ours: Records, reference: Records) -> str:
+def explain(found: Comparison, ours: Records, reference: Records, against: str) -> str:
     step, tolerances = found.first_step, found.tolerances
     assert step
     failures = [one for one in found.failures if one.step == step]
-    kind = next(kind for kind in (*KINDS, *SCALARS.values()) if any(one.kind == kind for one in failures))
+    order = (LOGITS, KINDS[0], SCALE, *KINDS[1:], *SCALARS.values())
+    kind = next(kind for kind in order if any(one.kind == kind for one in failures))
     wrong = {one.name: one for one in sorted(failures, key=lambda one: one.error) if one.kind == kind}
     if unmatched := [one for one in failures if one.mismatch]:
         return _mismatch(unmatched)
     total = len({one.name for one in found.differences if one.kind == kind})
-    against = f"the {'single-rank' if len(reference.ranks) == 1 else reference.layout} reference"
+    if kind == SCALE:
+        furthest = max(wrong.values(), key=lambda one: one.error)
+        return (
+            f"{len(wrong)} of {total} gradients have another scale than in {against}: {furthest.name} is "
+            f"{furthest.ratio:.3f} × as large (tolerance {tolerances.of(furthest):.1%})\n"
+            f"parameters: {some(list(reversed(wrong)), 5)}"
+        )
     if kind in KINDS:
         subject = f"all {total} {kind}s" if len(wrong) == total else f"{len(wrong)} of {total} {kind}s"
     else:
-        subject = f"the reported {kind}"
+        subject = "the logits" if kind == LOGITS else f"the reported {kind}"
     ratio = statistics.median(one.ratio for one in wrong.values())
     if (
         all(max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values())
@@ -47,7 +55,7 @@ def explain(found: Comparison, ours: Records, reference: Records) -> str:
     else:
         largest = max(wrong.values(), key=lambda one: one.error)
         lines = [
-            f"{subject} {'differ' if kind in KINDS else 'differs'} from {against}, "
+            f"{subject} {'differ' if kind in (*KINDS, LOGITS) else 'differs'} from {against}, "
             f"by up to {largest.error:.1e}"
             f"{' in ' + largest.name if largest.name else ''} (tolerance {tolerances.of(largest):.0e})"
         ]
@@ -82,42 +90,50 @@ def _number(ratio: float) -> str:
     )
 
 
+def as_multiple(ratio: float, ours: Records, slack: float = 0) -> str:
+    """The end of a sentence about a number that is `ratio` times what it should be."""
+    named = _size_named(ratio, ours, {}, slack)
+    return f", a ratio of {_number(ratio)}" + (f" = {named}" if named else "")
+
+
 def _meaning(ratio: float, kind: str, ours: Records, tokens: int, tolerance: float) -> list[str]:
+    if not (named := _size_named(ratio, ours, {"the step's token count": tokens}, tolerance)):
+        return []
+    reading = "summed where a mean was due" if ratio > 1 else "averaged twice"
+    return [f"{_number(ratio)} = {named}: {kind + 's look' if kind in KINDS else 'it looks'} {reading}"]
+
+
+def _size_named(ratio: float, ours: Records, more: dict[str, int], tolerance: float) -> str:
     sizes = {name: ours.built.layout[key] for key, name in DEGREES.items()}
-    sizes |= {
-        "the number of accumulation steps": ours.built.accumulation,
-        "the step's token count": tokens,
-    }
+    sizes |= {"the number of accumulation steps": ours.built.accumulation, **more}
     if ours.built.layout["pp"] > 1:
         sizes["the number of microbatches"] = ours.run.local_batch // ours.run.microbatch
     sizes |= {"the number of data-parallel ranks": ours.data_ranks, "the number of ranks": len(ours.ranks)}
     for name, size in sizes.items():
-        for value, form, reading in (
-            (size, name, "summed where a mean was due"),
-            (1 / size, f"1 / {name}", "averaged twice"),
-        ):
-            if size > 1 and abs(ratio / value - 1) <= max(tolerance, 1e-4):
-                return [
-                    f"{_number(ratio)} = {form}: {kind + 's look' if kind in KINDS else 'it looks'} {reading}"
-                ]
-    return []
+        for value, form in ((size, name), (1 / size, f"1 / {name}")):
+            if size > 1 and abs(ratio / value - 1) <= tolerance + OF_A_SUM:
+                return form
+    return ""
 
 
-def _origin(ours: Records, reference: Records, step: int, tolerance: float) -> list[str]:
+def _origin(ours: Records, other: Records, step: int, tolerance: float) -> list[str]:
     when = ""
     if ours.built.layout["pp"] > 1 and step == 1:
-        step, when = 2, " at step 2"  # in the first, a pipeline also runs on junk, to learn shapes
+        step, when = 2, " at step 2"  # the first has no digests
     for kind, words, order in (("output", "output", 1), ("gradient", "output's gradient", -1)):
-        found, wanted = mean_squares(ours, step, kind), mean_squares(reference, step, kind)
-        shared = [name for name in wanted if name in found and wanted[name]]
+        found, wanted = digests(ours, step, kind), digests(other, step, kind)
+        shared = [name for name in wanted if name in found]
         if not shared:
             return []
         for name in shared[::order]:
-            if not abs((size := (found[name] / wanted[name]) ** 0.5) - 1) <= tolerance:
-                return [
-                    f"first module to depart{when}: {name}, "
-                    f"whose {words} has {_number(size)} × the reference's size"
-                ]
+            if not (error := found[name].distance(wanted[name])) <= tolerance:
+                size = found[name].size / wanted[name].size
+                how = (
+                    f"has {_number(size)} × the reference's size"
+                    if abs(size - 1) > error / 2
+                    else f"differs by {error:.0e}"
+                )
+                return [f"first module to depart{when}: {name}, whose {words} {how}"]
     return [
         "the modules' outputs and their gradients agree: "
         "look at how the parameters' gradients are formed and reduced"

@@ -46,12 +46,33 @@ def tokens_by_step(records: Records) -> dict[int, int]:
     }
 
 
-def mean_squares(records: Records, step: int, kind: str) -> dict[str, float]:
+@dataclass(frozen=True)
+class Digest:
+    """Of a module's output, or of that output's gradient."""
+
+    size: float  # the root of its mean square
+    means: np.ndarray  # of a few strides. They move as much as the elements do, whichever way those move.
+    count: float
+
+    def distance(self, wanted: "Digest") -> float:
+        # Means may happen to be far smaller than chance makes them, which is this.
+        by_chance = wanted.size / wanted.count**0.5
+        moved = np.linalg.norm(self.means - wanted.means) / max(
+            float(np.linalg.norm(wanted.means)), by_chance
+        )
+        return max(float(moved), abs(self.size / wanted.size - 1))
+
+
+def digests(records: Records, step: int, kind: str) -> dict[str, Digest]:
     """Of each module's "output" or its "gradient", in the order of the forward pass."""
-    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for rank in records.ranks:
+    sums: dict[str, np.ndarray] = {}
+    # In its first step a pipeline also runs on junk, to learn shapes.
+    for rank in records.ranks if step > 1 or records.built.layout["pp"] == 1 else ():
         for name, seen in rank.by_step(Tensors)[step].modules.items():
-            squares, count = seen.get(kind, (0, 0))
-            sums[name][0] += squares
-            sums[name][1] += count
-    return {name: squares / count for name, (squares, count) in sums.items() if count}
+            if kind in seen:
+                sums[name] = sums.get(name, 0) + np.array(seen[kind])
+    return {
+        name: Digest((one[1] / one[0]) ** 0.5, one[2:] / one[0], one[0])
+        for name, one in sums.items()
+        if one[1]
+    }

@@ -1,0 +1,117 @@
+"""From a comparison to a verdict. A known defect excuses what its signature describes, and nothing else."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from titancheck.checks.comparison.compare import LOGITS, Comparison, compare
+from titancheck.checks.comparison.explain import explain
+from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
+from titancheck.checks.defects import Defect, gone
+from titancheck.checks.noise import SMALLEST_SCALE_SEEN
+from titancheck.checks.trial import some
+from titancheck.checks.verdict import Verdict
+from titancheck.launch.records import Records
+
+# A signature's pattern, and the field of the probe with which both sides do without what it matches.
+_TAKEN_OUT = {"wrong_gradients": "without", "wrong_backward": "detached", "wrong_forward": "zeroed"}
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Each gives its records, with these fields of the probe changed."""
+
+    check: str
+    against: str  # the other side, in words
+    ours: Callable[..., Records]
+    other: Callable[..., Records]
+
+
+def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_show: bool) -> Verdict:
+    ours, other = sides.ours(), sides.other()
+    scaling = [defect for defect in defects if "gradient_factor" in defect.signature]
+    local = [defect for defect in defects if defect.signature.keys() & _TAKEN_OUT]
+    erratic = [defect for defect in defects if "wrong_bias_update_at_step" in defect.signature]
+
+    def excusing(comparison: Comparison) -> Comparison:
+        for defect in erratic:
+            comparison = comparison.without(BIAS_UPDATE, defect.signature["wrong_bias_update_at_step"])
+        return comparison
+
+    found = excusing(whole)
+    # These depend on uninitialised memory, so a run in which they do not show says nothing about them.
+    shown = erratic if len(found.failures) < len(whole.failures) else []
+    notes = [f"a known defect shows too, {defect}" for defect in shown if found.first_step]
+
+    def verdict(status: str, detail: str, about: Comparison = found) -> Verdict:
+        if status == "failed":
+            detail += _suspects(defects, about)
+        return Verdict(sides.check, status, detail, about.first_step, tuple(notes))
+
+    if not found.first_step:
+        if must_show and (listed_by_version := [defect for defect in scaling + local if not defect.code]):
+            return verdict("failed", gone(listed_by_version[0]))
+        notes += [f"the known defect {defect.id} does not show here" for defect in scaling + local]
+        if found.too_noisy:
+            return verdict("failed", _too_noisy(found))
+        if shown:
+            story = explain(whole, ours, other, sides.against)
+            return verdict("known_defect", f"{story}\nknown defect {shown[0]}", whole)
+        return verdict("passed", found.summary(sides.against))
+    story = explain(found, ours, other, sides.against)
+    if not (scaling or _could_be(local, found)):
+        return verdict("failed", story)
+    # With the defects taken out of both sides, or acted out on the other, all must agree.
+    out = _taking_out(local)
+    factors = tuple(_factor(scaling, ours, size) for size in tokens_by_step(other).values())
+    pair = sides.ours(**out), sides.other(**out, **({"factors": factors} if scaling else {}))
+    rest, listed = excusing(compare(*pair, whole.tolerances)), "; ".join(map(str, scaling + local))
+    if rest.first_step or rest.too_noisy:
+        story = explain(rest, *pair, sides.against) if rest.first_step else _too_noisy(rest)
+        return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest)
+    return verdict("known_defect", f"{story}\nknown defect {listed}")
+
+
+def _could_be(local: Sequence[Defect], found: Comparison) -> bool:
+    keys = {key for defect in local for key in defect.signature}
+    if "wrong_forward" in keys:
+        return True
+    if "wrong_backward" in keys:
+        return not any(one.kind in ("loss", LOGITS) for one in found.failures)
+    return bool(local) and found.confined_to(_taking_out(local)["without"])
+
+
+def _taking_out(local: Sequence[Defect]) -> dict[str, Any]:
+    patterns = {
+        field: [str(defect.signature.get(key)) for defect in local if key in defect.signature]
+        for key, field in _TAKEN_OUT.items()
+    }
+    return {field: "|".join(f"(?:{one})" for one in each) for field, each in patterns.items() if each}
+
+
+def _too_noisy(found: Comparison) -> str:
+    return (
+        f"too noisy to judge: a gradient {SMALLEST_SCALE_SEEN:.0%} too large or too small could go unseen "
+        f"in {some(found.too_noisy)}\ncompute in float32, or give each step more tokens"
+    )
+
+
+def _suspects(defects: Sequence[Defect], found: Comparison) -> str:
+    """Defects whose errors spread. They excuse nothing, since a new fault could hide behind them."""
+    wrong = [one.name for one in found.failures if one.kind == "gradient"]
+    return "".join(
+        f"\nit may be the known defect {defect}"
+        for defect in defects
+        if "spreads_from" in defect.signature
+        and any(re.search(defect.signature["spreads_from"], name) for name in wrong)
+    )
+
+
+def _factor(scaling: list[Defect], ours: Records, tokens: int) -> float:
+    sizes = {**ours.built.layout, "tokens": tokens, "accumulation": ours.built.accumulation}
+    product = 1.0
+    for defect in scaling:
+        above, _, below = str(defect.signature["gradient_factor"]).partition("/")
+        product *= float(sizes.get(above, above)) / float(sizes.get(below, below or 1))
+    return product

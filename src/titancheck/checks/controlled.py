@@ -1,0 +1,162 @@
+"""Launches whose every step gets known weights and a known batch. The checks that need them share them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from titancheck.checks import noise
+from titancheck.checks.comparison.compare import Comparison
+from titancheck.checks.comparison.conclude import Sides, conclude
+from titancheck.checks.trial import (
+    Trial,
+    Variant,
+    changes,
+    needs_steps,
+    plotted,
+    reference_layout,
+    some,
+    trained,
+    worst,
+)
+from titancheck.checks.verdict import Verdict
+from titancheck.launch.records import Records
+from titancheck.worker.protocol import End, Fusion, Intents, ParityProbe
+
+STEPS = 3
+FULL_TENSORS_UP_TO = 2_000_000  # parameters; a larger model is sketched
+# Under Adam's usual 1e-8, rounding in a gradient near zero flips that element's whole update.
+LEAST_ADAM_EPS = 1e-4
+
+
+def obstacle(trial: Trial) -> str:
+    for records in (trial.runs[run] for run in trained(trial)):
+        if not records.built.vocab_size:
+            return "the check makes up token batches, and this model has no vocabulary"
+        if any(rank.the(End).draws_random for rank in records.ranks):
+            return "this model draws random numbers in a step, which differ from layout to layout"
+    return needs_steps(trial)
+
+
+def each_computation(trial: Trial, judge: Callable[["Controlled"], Verdict]) -> Verdict:
+    """Runs that differ only in their steps or checkpoints are judged once."""
+    distinct: dict[str, int] = {}
+    for run in trained(trial):
+        distinct.setdefault(trial.runs[run].run.computation, run)
+    several = len(distinct) > 1
+    return worst([judge(Controlled(trial, run, f" {run + 1}" * several)) for run in distinct.values()])
+
+
+class Controlled:
+    def __init__(self, trial: Trial, run: int, suffix: str) -> None:
+        self.trial, self.run, self.suffix, self.own = trial, run, suffix, trial.runs[run]
+        own, case, on_cpu = self.own, trial.plan.case, trial.plan.target.backend == "cpu"
+        # An emulated operator can be told to take float32; a real one that refuses it cannot.
+        widen = case.precision == "float32" and (not own.built.half_only or on_cpu)
+        wide = widen and on_cpu and not own.run.compiled and bool(noise.CASTS.intersection(own.narrow))
+        self._env = {"TITANCHECK_NPU_ANY_FLOAT": "1"} if widen and own.built.half_only else {}
+        self.ranks, self._layout = reference_layout(trial, run)
+        self.precision = noise.precision_of(own, widen, wide)
+        batch = int(own.run.local_batch * own.data_ranks * own.built.accumulation)
+        self.probe = ParityProbe(
+            seed=own.run.seed or 0,
+            global_batch=batch,
+            tie_width=self.precision.tie_width,
+            sketch=own.parameters > FULL_TENSORS_UP_TO,
+            soft_relu=any(".indexer." in name for name in own.sizes),
+            # The update is the sign of a count, which one token that rounding sends elsewhere can flip.
+            bias_updates=self.precision is noise.FLOAT32,
+            unequal_labels=any(rank.the(End).ignores_labels for rank in own.ranks),
+            wide=wide,
+        )
+        self._intents = Intents(
+            log_each_step=True,
+            undisturbed=True,
+            comparable=True,
+            float32=widen,
+            least_adam_eps=LEAST_ADAM_EPS,
+            steps=STEPS,
+            global_batch=batch,
+        )
+
+    @property
+    def is_own_reference(self) -> bool:
+        """Whether the case has no layout, converter or recomputation to take out."""
+        own = self.own
+        if not own.run.plain:
+            return False
+        if not self._layout:
+            return (own.layout, own.built.accumulation) == (
+                f"dp_shard={self.ranks}" if self.ranks > 1 else "one rank",
+                1,
+            )
+        reference = self.reference()
+        return (own.layout, own.built.accumulation) == (reference.layout, reference.built.accumulation)
+
+    def reference(self, **changed: Any) -> Records:
+        """The plain layout, with these fields of the probe changed."""
+        batch, own = self.probe.global_batch, self.own
+        # A layout of the user's keeps the local batch, which is known to fit, and accumulates if it must.
+        local_batch = own.run.local_batch if self.trial.plan.case.reference_ngpu > 1 else batch // self.ranks
+        intents = replace(self._intents, plain=True, layout=self._layout, local_batch=local_batch)
+        probe = self.following(**changed) if changed else self.probe
+        label = self.label("reference", changed)
+        return self.trial.launch(
+            Variant(label, self.run, self.ranks, ["initial"], intents, parity=probe, cached=True)
+        )
+
+    def ours(self, **changed: Any) -> Records:
+        """The case's own layout and converters."""
+        if self.is_own_reference:
+            return self.reference(**changed)
+        rules = self.trial.plan.case.parameter_map
+        probe = self.following(
+            renamed={ending: rule for ending, rule in rules.items() if isinstance(rule, str)},
+            fused={ending: Fusion(**rule) for ending, rule in rules.items() if not isinstance(rule, str)},
+            **changed,
+        )
+        label = self.label("parity", changed)
+        return self.trial.launch(Variant(label, self.run, intents=self._intents, parity=probe, env=self._env))
+
+    def following(self, **changed: Any) -> ParityProbe:
+        """A probe that settles close calls in routing as the reference did."""
+        return replace(self.probe, follow=str(self.reference().folder), **changed)
+
+    def label(self, side: str, changed: Mapping[str, Any]) -> str:
+        purpose = (
+            " twin" if "nudge" in changed else " with defect" if "factors" in changed else " without defect"
+        )
+        return side + purpose * bool(changed) + self.suffix
+
+    def verdict(self, found: Comparison, sides: Sides, notes: list[str]) -> Verdict:
+        ours, own, probe = sides.ours(), self.own, self.probe
+        notes = [*changes(sides.check, ours, own), *notes]
+        if probe.wide:
+            notes.append(
+                f"{', '.join(sorted(noise.CASTS.intersection(own.narrow)))} computed in float32, not in 16 bits"
+            )
+        if self.precision is not noise.FLOAT32:
+            why = (
+                ", ".join(part for part in own.narrow if not (probe.wide and part in noise.CASTS))
+                or "the case"
+            )
+            notes.append(
+                f"{why} computes in 16 bits or fewer, so gradients are held to {100 * found.tolerances.typical:.2g}%"
+                f" only, and their scale to less than {noise.SMALLEST_SCALE_SEEN:.0%}"
+            )
+        if unjudged := some(found.tolerances.unjudged):
+            notes.append(f"only gradients were judged where the update is mostly noise: {unjudged}")
+        if probe.soft_relu:
+            notes.append("ReLU's derivative was rounded off at zero, in the case and in the reference")
+        if not probe.unequal_labels:
+            notes.append(
+                "this trainer knows no ignored labels, so every sample got the same number of labels"
+            )
+        if probe.sketch:
+            notes.append(
+                f"the model has {own.parameters:,} parameters, so sketches were compared, not full tensors"
+            )
+        curves = {"case": plotted(ours.curve("loss")), "reference": plotted(sides.other().curve("loss"))}
+        verdict = conclude(found, sides, self.trial.defects(self.run), self.trial.mode == "suite")
+        return replace(
+            verdict, notes=(*notes, *verdict.notes), data={"curves": curves, "errors": found.errors}
+        )

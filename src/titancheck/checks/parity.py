@@ -1,0 +1,39 @@
+"""The case's gradients and updates against those of a plain reference, from the same weights and batches."""
+
+from dataclasses import replace
+
+from titancheck.checks import noise
+from titancheck.checks.comparison.compare import compare, measure_noise
+from titancheck.checks.comparison.conclude import Sides
+from titancheck.checks.controlled import Controlled, each_computation, obstacle
+from titancheck.checks.trial import Check, always
+from titancheck.checks.verdict import Verdict
+
+_NOTHING_TO_TAKE_OUT = (
+    "the case is its own reference: it has no layout, converter or recomputation to take out"
+)
+_NO_GRADIENTS = (
+    "\nthe optimizer consumes gradients during the backward pass, so only updates were compared, "
+    "and max_norm clips nothing on either side"
+)
+
+
+def _judge(launches: Controlled) -> Verdict:
+    if launches.is_own_reference:
+        return Verdict("parity", "not_run", _NOTHING_TO_TAKE_OUT)
+    reference = launches.reference()
+    precision = noise.against(reference, launches.own, launches.precision)
+    tolerances = measure_noise(launches.reference(nudge=precision.epsilon), reference, precision)
+    found = compare(launches.ours(), reference, tolerances)
+    sharded = launches.ranks > 1
+    against = f"the {reference.layout if sharded else 'single-rank'} reference"
+    notes = [f"the reference ran as {reference.layout}, so a fault that this layout shares goes unseen"]
+    verdict = launches.verdict(
+        found, Sides("parity", against, launches.ours, launches.reference), notes * sharded
+    )
+    return replace(
+        verdict, detail=verdict.detail + _NO_GRADIENTS * (verdict.status == "passed" and not found.gradients)
+    )
+
+
+CHECK = Check("parity", lambda trial: each_computation(trial, _judge), (), obstacle, always)
