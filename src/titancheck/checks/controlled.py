@@ -39,16 +39,22 @@ def obstacle(trial: Trial) -> str:
 
 def each_computation(trial: Trial, judge: Callable[["Controlled"], Verdict]) -> Verdict:
     """Runs that differ only in their steps or checkpoints are judged once."""
-    distinct: dict[str, int] = {}
+    return worst([judge(Controlled(trial, run)) for run in _first_runs(trial).values()])
+
+
+def _first_runs(trial: Trial) -> dict[str, int]:
+    first: dict[str, int] = {}
     for run in trained(trial):
-        distinct.setdefault(trial.runs[run].run.computation, run)
-    several = len(distinct) > 1
-    return worst([judge(Controlled(trial, run, f" {run + 1}" * several)) for run in distinct.values()])
+        first.setdefault(trial.runs[run].run.computation, run)
+    return first
 
 
 class Controlled:
-    def __init__(self, trial: Trial, run: int, suffix: str) -> None:
-        self.trial, self.run, self.suffix, self.own = trial, run, suffix, trial.runs[run]
+    def __init__(self, trial: Trial, run: int) -> None:
+        first = _first_runs(trial)
+        run = first[trial.runs[run].run.computation]
+        self.trial, self.run, self.own = trial, run, trial.runs[run]
+        self.suffix = f" {run + 1}" if len(first) > 1 else ""
         own, case, on_cpu = self.own, trial.plan.case, trial.plan.target.backend == "cpu"
         # An emulated operator can be told to take float32; a real one that refuses it cannot.
         widen = case.precision == "float32" and (not own.built.half_only or on_cpu)
@@ -101,7 +107,7 @@ class Controlled:
         probe = self.following(**changed) if changed else self.probe
         label = self.label("reference", changed)
         return self.trial.launch(
-            Variant(label, self.run, self.ranks, ["initial"], intents, parity=probe, cached=True)
+            Variant(label, self.run, self.ranks, ["initial", "updates"], intents, parity=probe, cached=True)
         )
 
     def ours(self, **changed: Any) -> Records:
@@ -115,7 +121,9 @@ class Controlled:
             **changed,
         )
         label = self.label("parity", changed)
-        return self.trial.launch(Variant(label, self.run, intents=self._intents, parity=probe, env=self._env))
+        return self.trial.launch(
+            Variant(label, self.run, probes=["updates"], intents=self._intents, parity=probe, env=self._env)
+        )
 
     def following(self, **changed: Any) -> ParityProbe:
         """A probe that settles close calls in routing as the reference did."""
@@ -130,18 +138,15 @@ class Controlled:
     def verdict(self, found: Comparison, sides: Sides, notes: list[str]) -> Verdict:
         ours, own, probe = sides.ours(), self.own, self.probe
         notes = [*changes(sides.check, ours, own), *notes]
-        if probe.wide:
-            notes.append(
-                f"{', '.join(sorted(noise.CASTS.intersection(own.narrow)))} computed in float32, not in 16 bits"
-            )
+        widened = [part for part in own.narrow if probe.wide and part in noise.CASTS]
+        if widened:
+            notes.append(f"{', '.join(widened)} computed in float32, not in 16 bits")
         if self.precision is not noise.FLOAT32:
-            why = (
-                ", ".join(part for part in own.narrow if not (probe.wide and part in noise.CASTS))
-                or "the case"
-            )
+            why = ", ".join(part for part in own.narrow if part not in widened) or "the case"
+            held_to = f"{100 * found.tolerances.typical:.2g}%"
             notes.append(
-                f"{why} computes in 16 bits or fewer, so gradients are held to {100 * found.tolerances.typical:.2g}%"
-                f" only, and their scale to less than {noise.SMALLEST_SCALE_SEEN:.0%}"
+                f"{why} computes in 16 bits or fewer, so gradients are held to {held_to} only, "
+                f"and their scale to less than {noise.SMALLEST_SCALE_SEEN:.0%}"
             )
         if unjudged := some(found.tolerances.unjudged):
             notes.append(f"only gradients were judged where the update is mostly noise: {unjudged}")

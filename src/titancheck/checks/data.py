@@ -2,9 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
 
-from titancheck.checks.findings import Findings, each_run
+from titancheck.checks.findings import Findings, Flaws, each_run
 from titancheck.checks.trial import Check, always, needs_steps
 from titancheck.launch.records import RankRecords, Records
 from titancheck.worker.protocol import Batch, Built, Content, Document, Start
@@ -12,7 +11,6 @@ from titancheck.worker.protocol import Batch, Built, Content, Document, Start
 # A real data set repeats a few rows; a loader that ignores its rank, or its workers, repeats far more.
 MOST_SHARED = 0.1
 FEWEST_TO_SHUFFLE = 12  # fewer documents come out in their old order too often by chance
-Flaws = Iterator[tuple[str, int | None]]
 
 
 def samples(rank: RankRecords) -> dict[int, list[str]]:
@@ -29,7 +27,7 @@ def ends_an_epoch(rank: RankRecords) -> bool:
 def find(records: Records) -> Findings:
     found = Findings()
     if idle := [rank.rank for rank in records.ranks if not samples(rank)]:
-        found.judge("", [(f"rank {idle[0]} drew no batch through the trainer's batch_generator", None)])
+        found.fail(f"rank {idle[0]} drew no batch through the trainer's batch_generator")
         return found
     leaders = {rank.the(Built).data_rank: rank for rank in reversed(records.ranks)}
     readers = sorted(leaders.values(), key=lambda rank: rank.rank)
@@ -63,7 +61,8 @@ def _overlaps(readers: list[RankRecords], notes: list[str]) -> Flaws:
     seen = {rank.rank: set(itertools.chain(*samples(rank).values())) for rank in readers}
     for one, other in itertools.combinations(readers, 2):
         if shared := seen[one.rank] & seen[other.rank]:
-            text = f"data-parallel ranks {one.rank} and {other.rank} share {len(shared)} of {len(seen[one.rank])} samples"
+            pair = f"data-parallel ranks {one.rank} and {other.rank}"
+            text = f"{pair} share {len(shared)} of {len(seen[one.rank])} samples"
             if len(shared) > MOST_SHARED * len(seen[one.rank]):
                 step = min(step for step, got in samples(other).items() if shared.intersection(got))
                 yield f"{text}\nthe loader must split its data by data-parallel rank", step
@@ -77,13 +76,9 @@ def _repeats(rank: RankRecords) -> Flaws:
     if not rank.all(Document):  # with no texts to go by, an epoch has ended once nothing new comes
         again = [(at, step) for at, step in again if at < max(first_at.values()) and not rank.the(Start).step]
     if len(again) > MOST_SHARED * len(order) and not ends_an_epoch(rank):
-        yield (
-            (
-                f"rank {rank.rank} trains on {len(again)} of its {len(order)} samples again before its epoch ends"
-                + "\nthe loader must split its data among its workers" * (len(_by_reader(rank)) > 1)
-            ),
-            again[0][1],
-        )
+        text = f"rank {rank.rank} trains on {len(again)} of its {len(order)} samples again within an epoch"
+        hint = "\nthe loader must split its data among its workers" if len(_by_reader(rank)) > 1 else ""
+        yield text + hint, again[0][1]
 
 
 def _same_order(rank: RankRecords) -> Flaws:

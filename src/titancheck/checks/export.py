@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from titancheck.checks.effects import export_type
+from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.replicas import added_up, whole_checksums
@@ -51,7 +51,7 @@ def judge(trial: Trial) -> Verdict:
     else:
         found.notes.append(f"only the way back was judged: {saver.built.unlike_transformers}")
     if readable:
-        export_type(saver, found)
+        types.export(saver, found)
         loading = Intents(import_from=str(folder), steps=1)
         _imported(trial.launch(Variant("import", run, probes=["state"], intents=loading)), saver, found)
     return found.verdict("export", trial.defects(run))
@@ -67,14 +67,18 @@ def in_transformers(answer: ExportFindings, found: Findings) -> Findings:
     if answer.foreign:
         found.notes.append(f"only the way back was judged: transformers' model has no {answer.foreign}")
         return found
-    tolerance = FLOAT32.tolerance(answer.noise)
-    figures, flaw = f"{answer.error:.1e} (tolerance {tolerance:.0e})", answer.problem
-    if answer.wrong:
-        flaw = f"in transformers {len(answer.wrong)} of {answer.tensors} tensors are not the trained ones: {some(answer.wrong)}"
-    elif not answer.error <= tolerance:
-        flaw = f"under the export's config.json the logits differ from those of the trainer's config by {figures}"
-    holds = f"transformers {answer.transformers} loads all {answer.tensors} tensors as they were trained"
-    found.judge(holds, [(flaw, None)] * bool(flaw))
+    tolerance, count = FLOAT32.tolerance(answer.noise), f"{len(answer.wrong)} of {answer.tensors}"
+    if answer.problem:
+        found.fail(answer.problem)
+    elif answer.wrong:
+        found.fail(f"in transformers {count} tensors are not the trained ones: {some(answer.wrong)}")
+    else:
+        found.expect(
+            answer.error <= tolerance,
+            f"transformers {answer.transformers} loads all {answer.tensors} tensors as they were trained",
+            "the export's config.json describes another model than the trainer's config: "
+            f"the logits differ by {answer.error:.1e} (tolerance {tolerance:.0e})",
+        )
     return found
 
 
@@ -88,7 +92,7 @@ def _imported(loader: Records, saver: Records, found: Findings) -> None:
         wanted = {name: one for name, one in wanted.items() if ".expert_bias" not in name}
     names = [name for name in wanted if loaded.get(name) != wanted[name]]
     flaw = f"{len(names)} of {len(wanted)} tensors do not import back unchanged: {some(names)}"
-    found.judge(f"{len(wanted)} tensors import back exactly", [(flaw, None)] * bool(names))
+    found.expect(not names, f"{len(wanted)} tensors import back exactly", flaw)
 
 
 CHECK = Check("export", judge, PROBES, obstacle, lambda trial: any(one.run.exports for one in trial.runs))

@@ -1,13 +1,15 @@
 """For checks that test several things apart. A finding is a sentence, which a known defect may describe."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from titancheck.checks.defects import Defect
 from titancheck.checks.trial import Trial, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+
+Flaws = Iterator[tuple[str, int | None]]  # each with its step
 
 
 @dataclass
@@ -16,10 +18,16 @@ class Findings:
     right: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def judge(self, holds: str, flaws: Iterable[tuple[str, int | None]]) -> bool:
+    def fail(self, flaw: str, step: int | None = None) -> None:
+        self.wrong[flaw] = step
+
+    def expect(self, condition: bool, holds: str, flaw: str) -> None:
+        self.judge(holds, iter([] if condition else [(flaw, None)]))
+
+    def judge(self, holds: str, flaws: Flaws) -> bool:
         """Keeps the first flaw, or else what was seen to hold."""
         for flaw, step in flaws:
-            self.wrong[flaw] = step
+            self.fail(flaw, step)
             return False
         self.right.append(holds)
         return True
@@ -41,7 +49,9 @@ class Findings:
             return Verdict(name, "known_defect", detail, self.wrong[next(iter(known))], tuple(self.notes))
         if not self.right:
             return Verdict(name, "not_run", "; ".join(self.notes))
-        return Verdict(name, "passed", opening + "; ".join(self.right), notes=tuple(self.notes))
+        return Verdict(
+            name, "passed", opening + "; ".join(dict.fromkeys(self.right)), notes=tuple(self.notes)
+        )
 
 
 def each_run(trial: Trial, name: str, find: Callable[[Records], Findings], opening: str = "") -> Verdict:

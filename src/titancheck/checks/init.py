@@ -4,21 +4,18 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from titancheck.checks import controlled
 from titancheck.checks.controlled import Controlled, each_computation
-from titancheck.checks.findings import Findings
+from titancheck.checks.findings import Findings, Flaws
 from titancheck.checks.noise import OF_A_SUM, STANDARD_ERRORS
-from titancheck.checks.trial import Check, always, needs_steps, some
+from titancheck.checks.trial import Check, always, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.worker.protocol import Initial
-
-Flaws = Iterator[tuple[str, None]]
 
 
 def find(own: Records, reference: Records | None) -> Findings:
@@ -28,8 +25,10 @@ def find(own: Records, reference: Records | None) -> Findings:
     found.judge("no shard or expert repeats another's random stream", _repeats(own))
     if reference:
         unlike = _statistics(own, reference)
-        found.wrong |= dict.fromkeys(unlike.values())
-        found.right += ["each parameter's mean and spread are the plain layout's"] * (not unlike)
+        for flaw in unlike.values():
+            found.fail(flaw)
+        if not unlike:
+            found.right.append("each parameter's mean and spread are the plain layout's")
     return found
 
 

@@ -1,18 +1,17 @@
 """Each number that the trainer reports, against the one worked out from the ranks' records."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from titancheck.checks.comparison.compare import differs
 from titancheck.checks.comparison.explain import as_multiple
-from titancheck.checks.findings import Findings, each_run
+from titancheck.checks.findings import Findings, Flaws, each_run
 from titancheck.checks.noise import BFLOAT16, OF_A_SUM
 from titancheck.checks.trial import Check, Trial, always, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
 from titancheck.worker.protocol import Batch, Built, Declared, End, Start, Step, Update, Validation
 
-Flaws = Iterator[tuple[str, int | None]]
 Span = tuple[float, float]  # the least and the most that a number may be
 
 
@@ -28,9 +27,7 @@ def find(records: Records) -> Findings:
             "gradient norm", _off(records, "gradient norm", "grad_norm", norms, norm_tolerance(records))
         )
     elif logged and not any(records.curve("grad_norm").values()):
-        found.judge(
-            "", [("the gradient norm is reported as 0, since no gradient is left to measure", logged[0])]
-        )
+        found.fail("the gradient norm is reported as 0, since no gradient is left to measure", logged[0])
     others = {name for rank in records.ranks for event in rank.all(Step) for name in event.others}
     if "n_tokens_seen" in others:
         found.judge("tokens seen", _tokens_seen(records))
@@ -42,7 +39,7 @@ def find(records: Records) -> Findings:
         flaw = f"the parameter count is reported as {claimed:,}, and the model has {records.parameters:,}"
         tied = sum(records.sizes[group[0]] for group in records.built.tied)
         flaw += ": the tied weights are left out" * (claimed + tied == records.parameters)
-        found.judge("parameter count", [(flaw, None)] * (claimed != records.parameters))
+        found.expect(claimed == records.parameters, "parameter count", flaw)
     _validation(records, found)
     return found
 
@@ -135,7 +132,8 @@ def _validation(records: Records, found: Findings) -> None:
     holders = [rank.by_step(Validation) for rank in _loss_holders(records).values()]
     rounds = {step: [one[step] for one in holders] for step in holders[0]} if holders else {}
     if not any(one.labels for each in rounds.values() for one in each):
-        found.notes += ["the validation loss was not judged: its loss function was never seen"] * bool(rounds)
+        if rounds:
+            found.notes.append("the validation loss was not judged: its loss function was never seen")
         return
 
     def losses() -> Flaws:

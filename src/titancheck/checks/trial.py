@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from titancheck.cases.arguments import parse_overrides, to_argv
+from titancheck.cases.definition import ALL_CHECKS
 from titancheck.checks.defects import Defect
 from titancheck.checks.verdict import STATUSES, Verdict
 from titancheck.errors import UsageError
@@ -91,6 +92,11 @@ def trained(trial: Trial) -> list[int]:
 
 def always(_: Trial) -> bool:
     return True
+
+
+def is_asked_for(trial: Trial, check: str) -> bool:
+    """By its name or by "all", and not merely by default."""
+    return bool({check, ALL_CHECKS}.intersection(trial.plan.case.checks))
 
 
 def needs_steps(trial: Trial) -> str:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from titancheck.cases.definition import ALL_CHECKS
 from titancheck.checks import completes, defects
-from titancheck.checks.trial import Blocked, Check, LaunchFailed, worst
+from titancheck.checks.trial import Blocked, Check, LaunchFailed, is_asked_for, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.launch.records import Records
@@ -31,7 +30,7 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     verdicts = [_allowing_for_defects(trial, first)]
     named = trial.plan.case.checks
     for check in checks:
-        unasked = check.name not in named and ALL_CHECKS not in named
+        unasked = not is_asked_for(trial, check.name)
         if unasked and (first.status == "failed" or not (check.by_default and check.by_default(trial))):
             continue
         if first.status == "failed":
@@ -60,7 +59,9 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     if status == "known_defect":
         reason = worst(verdicts).detail.rpartition("\n")[2].removeprefix("known defect ")
         if trial.mode == "verify":
-            verdicts = [replace(one, status="failed") if _fails_verify(trial, one) else one for one in verdicts]
+            verdicts = [
+                replace(one, status="failed") if _fails_verify(trial, one) else one for one in verdicts
+            ]
             status = worst(verdicts).status
     triage = None
     if status == "failed":
@@ -92,9 +93,10 @@ def _fails_verify(trial: CaseTrial, verdict: Verdict) -> bool:
     """The question there is whether this config trains correctly, and whatever else was asked."""
     if verdict.status != "known_defect":
         return False
-    shown = [one for run in range(len(trial.runs)) for one in trial.defects(run) if str(one) in verdict.detail]
-    asked = {verdict.name, ALL_CHECKS}.intersection(trial.plan.case.checks)
-    return bool(asked) or not (shown and all(one.minor for one in shown))
+    shown = [
+        one for run in range(len(trial.runs)) for one in trial.defects(run) if str(one) in verdict.detail
+    ]
+    return is_asked_for(trial, verdict.name) or not (shown and all(one.minor for one in shown))
 
 
 def _apply(check: Check, trial: CaseTrial) -> Verdict:

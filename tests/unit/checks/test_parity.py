@@ -3,10 +3,10 @@ import pytest
 from fake_records import built, records, resolved, step
 
 from titancheck.checks.comparison.compare import compare, measure_noise
-from titancheck.checks.comparison.conclude import Acting, conclude
+from titancheck.checks.comparison.conclude import Sides, conclude
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.defects import Defect, load_defects
-from titancheck.checks.noise import FLOAT32
+from titancheck.checks.noise import BFLOAT16, FLOAT32
 from titancheck.worker.protocol import Stored, Tensors
 
 TRUTH = {name: np.random.default_rng(seed).normal(size=32) for seed, name in enumerate("abc")}
@@ -35,13 +35,23 @@ def judge(launch):
         reference = launch(("", TRUTH))
         tolerances = measure_noise(launch(("", scaled(1 + twin_error))), reference, FLOAT32)
         found = compare(ours, reference, tolerances)
-        return explain(found, ours, reference) if found.first_step else "agrees"
+        return explain(found, ours, reference, "the reference") if found.first_step else "agrees"
 
     return run
 
 
 def listed(**signature):
     return Defect(id="leak", summary="It leaks", package="torchtitan", versions="==1", signature=signature)
+
+
+def sides(ours, reference, without=None):
+    """`without` is the pair that a launch with a defect taken out gives."""
+    return Sides(
+        "parity",
+        "the reference",
+        lambda **changed: without[0] if changed else ours,
+        lambda **changed: without[1] if changed else reference,
+    )
 
 
 def scaled(factor, only="abc"):
@@ -116,7 +126,7 @@ def test_shape_inference_excuses_only_the_first_bias_update(launch, number, bias
     ours = launch(("", scaled(factor, "b")), bias=bias, number=number)
     found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
     defects = [load_defects()["pp-shape-inference-counts-tokens"]] * is_listed
-    assert conclude(found, ours, reference, defects, None, must_show=True).status == status
+    assert conclude(found, sides(ours, reference), defects, must_show=True).status == status
 
 
 @pytest.mark.parametrize(("update", "status"), [(1, "known_defect"), (1.01, "failed")])
@@ -124,8 +134,54 @@ def test_a_defect_in_some_gradients_excuses_no_other_update(launch, update, stat
     reference, ours = launch(("", TRUTH)), launch(("", scaled(2, "b")))
     found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
     without = launch(("", scaled(0, "b")), update=update), launch(("", scaled(0, "b")))
-    acting = Acting(None, lambda _: without)
-    assert conclude(found, ours, reference, [listed(wrong_gradients="b")], acting, True).status == status
+    assert (
+        conclude(found, sides(ours, reference, without), [listed(wrong_gradients="b")], True).status == status
+    )
+
+
+@pytest.mark.parametrize(
+    ("signature", "loss", "further", "status"),
+    [
+        ("wrong_backward", 6.0, 1, "known_defect"),
+        ("wrong_backward", 6.0, 1.01, "failed"),
+        ("wrong_backward", 6.1, 1, "failed"),
+        ("wrong_forward", 6.1, 1, "known_defect"),
+        ("wrong_forward", 6.1, 1.01, "failed"),
+    ],
+)
+def test_a_further_fault_shows_behind_a_defect_that_reaches_every_gradient(
+    launch, signature, loss, further, status
+):
+    reference, ours = launch(("", TRUTH)), launch(("", scaled(2)), loss=loss)
+    found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
+    without = launch(("", scaled(further, "c"))), reference
+    assert (
+        conclude(found, sides(ours, reference, without), [listed(**{signature: "b"})], True).status == status
+    )
+
+
+def noisy(level, factor=1.0, seed=0):
+    """Noise at right angles to each gradient, which leaves its scale as it is."""
+    noise = {name: np.random.default_rng([seed, ord(name)]).normal(size=32) for name in TRUTH}
+    across = {name: noise[name] - one * (noise[name] @ one) / (one @ one) for name, one in TRUTH.items()}
+    return {name: values + level * across[name] for name, values in scaled(factor, "b").items()}
+
+
+@pytest.mark.parametrize(
+    ("twin", "ours", "status", "words"),
+    [
+        (noisy(0.08), noisy(0.05, seed=1), "passed", "agree"),
+        (noisy(0.08), noisy(0.05, 0.97, seed=1), "failed", "b is 0.970 × as large"),
+        (noisy(0.08, 1.07), noisy(0.07, seed=1), "failed", "too noisy to judge"),
+        (noisy(0.08, 1.07), noisy(0.001, seed=1), "passed", "agree"),
+    ],
+    ids=["rounding", "three percent", "five could hide", "only the twin is noisy"],
+)
+def test_in_16_bits_scale_is_judged_apart_from_direction(launch, twin, ours, status, words):
+    reference, case = launch(("", TRUTH)), launch(("", ours))
+    found = compare(case, reference, measure_noise(launch(("", twin)), reference, BFLOAT16))
+    verdict = conclude(found, sides(case, reference), [], True)
+    assert (verdict.status, words in verdict.detail) == (status, True)
 
 
 @pytest.mark.parametrize(("wrong", "named"), [("bc", True), ("c", False)])
@@ -133,5 +189,5 @@ def test_a_defect_that_spreads_is_named_and_excuses_nothing(launch, wrong, named
     reference, ours = launch(("", TRUTH)), launch(("", scaled(2, wrong)))
     found = compare(ours, reference, measure_noise(reference, reference, FLOAT32))
     defect = listed(spreads_from="b")
-    verdict = conclude(found, ours, reference, [defect], None, must_show=True)
+    verdict = conclude(found, sides(ours, reference), [defect], must_show=True)
     assert (verdict.status, "may be the known defect leak" in verdict.detail) == ("failed", named)

@@ -4,7 +4,7 @@ import pytest
 from fake_records import built, records
 
 from titancheck.checks import data, replicas
-from titancheck.worker.protocol import Batch, State
+from titancheck.worker.protocol import Batch, Content, Document, Start, State
 
 
 def weights(*steps, **facts):
@@ -14,9 +14,9 @@ def weights(*steps, **facts):
     ]
 
 
-def reads(data_rank, *steps):
+def reads(data_rank, *steps, **facts):
     batches = (Batch(at + 1, tuple(got)) for at, got in enumerate(steps))
-    return [built(data_rank=data_rank), *batches]
+    return [built(data_rank=data_rank, **facts), Start(0), *batches]
 
 
 def test_copies_must_stay_equal():
@@ -47,5 +47,32 @@ def test_a_tie_is_compared_whole_even_across_layouts(head, status):
     ],
 )
 def test_who_reads_what(second, status, step):
-    verdict = data.compare(records(reads(0, "ab", "cd"), second))
+    verdict = data.find(records(reads(0, "ab", "cd"), second)).verdict("data", [])
     assert (verdict.status, verdict.step) == (status, step)
+
+
+def texts(*readers):
+    return [Document(reader, text) for reader, each in enumerate(readers) for text in each]
+
+
+DOZEN = "abcdefghijkl"
+
+
+@pytest.mark.parametrize(
+    ("events", "words"),
+    [
+        (reads(0, "ab", "ab", "cd", "cd"), "trains on 2 of its 8 samples again"),
+        (reads(0, "ab", "cd", "ab", "cd"), ""),
+        (reads(0, "ab", "ab") + texts("xy", "xy"), "among its workers"),
+        (reads(0, "ab", "ab", "cd") + texts("xyxyx"), ""),
+        (reads(0, "ab", indexed_data=True) + texts(DOZEN * 2), "in the same order in each epoch"),
+        (reads(0, "ab", indexed_data=True) + texts(DOZEN + DOZEN[::-1]), ""),
+        (reads(0, "ab") + texts(DOZEN * 2), ""),
+        ([*reads(0, "ab"), Content(1, "shifted"), Content(2, "shifted", "it is not")], "it is not"),
+    ],
+    ids=["twice", "epochs", "workers", "short epochs", "unshuffled", "shuffled", "stream", "content"],
+)
+def test_how_often_and_in_what_order(events, words):
+    wrong = "".join(data.find(records(events)).wrong)
+    assert words in wrong
+    assert bool(wrong) == bool(words)

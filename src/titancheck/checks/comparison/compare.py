@@ -11,7 +11,13 @@ from typing import Literal
 import numpy as np
 
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, digests, tensors_at
-from titancheck.checks.noise import FLOAT32, LEAST_SCALE_TOLERANCE, SCALE_MARGIN, SMALLEST_SCALE_SEEN, Precision
+from titancheck.checks.noise import (
+    FLOAT32,
+    LEAST_SCALE_TOLERANCE,
+    SCALE_MARGIN,
+    SMALLEST_SCALE_SEEN,
+    Precision,
+)
 from titancheck.launch.records import Records
 from titancheck.worker.protocol import Step, Tensors
 
@@ -138,7 +144,10 @@ def measure_noise(
     unjudged = tuple(name for name in noisy if precision is not FLOAT32 and ("gradient", name) in own)
     own |= {("update", name): _ANY_FINITE for name in unjudged}
     if precision is not FLOAT32:
-        own |= {(SCALE, name): SCALE_MARGIN * level for name, level in _levels(differences, lambda one: one.ratio - 1).items()}
+        own |= {
+            (SCALE, name): SCALE_MARGIN * level
+            for name, level in _levels(differences, lambda one: one.ratio - 1).items()
+        }
     return Tolerances(own, precision.tolerance(usual.get("gradient") or usual["update"]), unjudged, kinds)
 
 
@@ -169,7 +178,9 @@ def _scalable(differences: list[Difference]) -> dict[str, list[Difference]]:
 
 def _levels(differences: list[Difference], of: Callable[[Difference], float]) -> dict[str, float]:
     """For each parameter, the root mean square of that measure, or the median one's if that is larger."""
-    levels = {name: math.hypot(*map(of, each)) / len(each) ** 0.5 for name, each in _scalable(differences).items()}
+    levels = {
+        name: math.hypot(*map(of, each)) / len(each) ** 0.5 for name, each in _scalable(differences).items()
+    }
     usual = statistics.median(levels.values() or [0])
     return {name: max(level, usual) for name, level in levels.items()}
 

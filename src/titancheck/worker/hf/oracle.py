@@ -70,7 +70,9 @@ class _Oracle:
             name: theirs[their_name(name, family)] for name in names if their_name(name, family) in theirs
         }
         self.activity = modules.Activity(named, lambda: False)
-        modules.detach({name: one for name, one in named.items() if ".router." not in name}, self.asked.detached)
+        modules.detach(
+            {name: one for name, one in named.items() if ".router." not in name}, self.asked.detached
+        )
         for name, router in named.items():
             if name.endswith(".router.gate"):
                 router.forward = functools.partial(self._route, name, router.forward)
