@@ -138,12 +138,20 @@ def alarms(result, statuses=("failed", "known_defect")):
     )
 
 
+def defects_in(verdict):
+    return set(re.findall(r"(?:known defect |\); )([\w-]+): ", verdict["detail"])) if verdict else set()
+
+
 def catches(bug, control):
-    """A check that is blocked has judged nothing. A run that crashes shows a broken replay."""
+    """A check that is blocked has judged nothing. A run that crashes shows a broken replay.
+
+    Where the control shows a known defect, the bug must make the check fail, or add another defect.
+    """
     return [
         name
         for name, one in alarms(bug).items()
-        if name not in alarms(control)
+        if name not in alarms(control, ["failed"])
+        and (one["status"] == "failed" or defects_in(one) - defects_in(alarms(control).get(name)))
         and not one["detail"].startswith("blocked:")
         and (name != "completes" or BAD_NUMBERS.search(one["detail"]))
     ]

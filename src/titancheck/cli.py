@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run the cases of a cases file",
     "list": "list the cases of a cases file",
     "verify": "hold one config to every check that applies",
+    "bisect": "find the first commit at which a check fails, or the numbers move",
     "baseline": "record or compare loss and gradient-norm curves",
     "preflight": "validate a config, the environment or a scenario",
     "triage": "say why the runs in these logs failed",

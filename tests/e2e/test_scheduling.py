@@ -3,11 +3,10 @@
 import itertools
 import json
 import os
-import subprocess
-import sys
 
 import pytest
-from planting import copy_of_trainer, results_in
+from planting import results_in
+from repository import Repository
 
 from titancheck.launch.host import usable_cores
 from titancheck.plan.fingerprint import digest_paths
@@ -39,45 +38,15 @@ QWEN = "models/qwen3/model/model.py"
 LLAMA = "models/llama3/model/model.py"
 
 
-class Fork:
+class Fork(Repository):
     def __init__(self, home):
-        self.home, self.root = home, home / "my fork"
-        copy_of_trainer(self.root)
-        (self.root / ".gitignore").write_text("__pycache__/\n")
+        super().__init__(home)
         (home / "cases.py").write_text(CASES)
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("TITANCHECK_")}
-        self.env |= {
-            "PYTHONPATH": str(self.root),
-            "TITANCHECK_BACKEND": "cpu",
-            "TITANCHECK_LAUNCHER": "warm",
-            "TITANCHECK_STACK": "torchtitan",
-            "TITANCHECK_CACHE_DIR": str(home / "cache"),
-            "TITANCHECK_POOL_DIR": str(home / "pool"),
-        }
-        self.git("init")
-        self.commit()
-
-    def git(self, *arguments):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        subprocess.run(["git", "-C", self.root, *identity, *arguments], check=True, capture_output=True)
-
-    def commit(self):
-        self.git("add", ".")
-        self.git("commit", "--no-gpg-sign", "-m", "a change")
 
     def end_forward_with(self, file, statement):
         path = self.root / "torchtitan" / file
         before, _, after = path.read_text().rpartition("return output")
         path.write_text(before + statement + after)
-
-    def start(self, *arguments):
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen([sys.executable, "-m", *arguments], env=self.env, cwd=self.home, **output)
-
-    def finish(self, process, code):
-        said = process.communicate()[0]
-        assert process.returncode == code, said
-        return said
 
     def run(self, names, *options, code=0):
         command = ["titancheck", "run", "out", "--cases", "cases.py", "--test_name", names, *options]

@@ -42,11 +42,15 @@ def copy_of_trainer(folder, edits=(), installed=None, package="torchtitan"):
     shutil.copytree(installed, folder / package, ignore=shutil.ignore_patterns("experiments"))
     if (installed / "experiments").is_dir():
         shutil.copytree(installed / "experiments", folder / package / "experiments", ignore=_all_but_init)
+    edit(folder / package, edits)
+    return folder
+
+
+def edit(package, edits):
     for file, old, new in edits:
-        path = folder / package / file
+        path = package / file
         assert old in path.read_text(), f"{file} has no {old!r}"
         path.write_text(path.read_text().replace(old, new))
-    return folder
 
 
 def put_one_rank_off(folder):

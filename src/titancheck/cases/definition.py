@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 DEFAULT_CHECKS, ALL_CHECKS = "default", "all"
+CHANGE_CHECKS = "against"  # those against another side, which every case gets when one is named
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from titancheck.checks import baseline_file, noise
+from titancheck.checks import baseline_file, cost, noise
 from titancheck.checks.comparison.compare import SCALARS, differs
 from titancheck.checks.trial import Check, Trial, Variant, needs_steps, plotted, trained
 from titancheck.checks.verdict import Verdict
@@ -27,9 +27,13 @@ def judge(trial: Trial) -> Verdict:
         return Verdict("baseline", "failed", "a baseline needs a fixed seed. Set debug.seed.")
     now, path = _measure(trial), _path(trial)
     if trial.mode == "record":
-        baseline_file.save(path, {**now, "tolerance": _tolerance(trial)})
+        baseline_file.save(
+            path, {**now, "tolerance": _tolerance(trial), "counts": cost.counts_of(cost.counted(trial))}
+        )
         return Verdict("baseline", "passed", f"recorded {len(now['steps'])} steps in {path}")
     then = baseline_file.load(path if path.exists() else max(path.parent.glob("*.json")))
+    if then["counts"]:
+        now["counts"] = cost.counts_of(cost.counted(trial))
     # Recording never gives more, so a larger one was edited in, or is from a coarser precision.
     ceiling = noise.precision_of(trial.runs[trained(trial)[0]]).ceiling
     return compare(now, then | {"tolerance": min(then["tolerance"], ceiling)})
@@ -40,12 +44,16 @@ def compare(now: Mapping[str, Any], then: Mapping[str, Any]) -> Verdict:
         label: plotted({row["step"]: row["loss"] for row in run["steps"] if row["loss"] is not None})
         for label, run in (("case", now), ("baseline", then))
     }
-    notes = (
+    notes: tuple[str, ...] = (
         f"a step takes {now['step_seconds'] / then['step_seconds']:.2f} × the baseline's time, "
         "and peak memory is "
         f"{now['peak_megabytes'] / max(then['peak_megabytes'], 1):.2f} × its own; neither is judged",
     )
     step, problem = _first_difference(now, then)
+    if then.get("counts"):
+        problem = "\n".join(filter(None, [problem, *cost.rises(now["counts"], then["counts"])]))
+    else:
+        notes += ("this baseline holds no counts of a step's cost. To have those judged, record it again",)
     if changed := [
         f"{key} {then['environment'].get(key)}, now {value}"
         for key, value in now["environment"].items()

@@ -11,7 +11,7 @@ from titancheck.checks.noise import BFLOAT16
 from titancheck.files import write_own
 from titancheck.strict import Strict, format_up_to, from_json
 
-FORMAT = 1
+FORMAT = 2
 KIND = "titancheck baseline"
 
 
@@ -29,11 +29,12 @@ class _File(Strict):
     tolerance: float = Field(ge=0, le=BFLOAT16.ceiling)
     step_seconds: float = Field(gt=0)
     peak_megabytes: int = Field(ge=0)
+    counts: dict[str, dict[str, float]] = {}  # noqa: RUF012 (of `cost`; format 1 has none)
     steps: list[_Row] = Field(min_length=1)
 
 
 def save(path: Path, baseline: Mapping[str, Any]) -> None:
-    content = _File(**{"kind": KIND, "format": FORMAT, **baseline}).model_dump()
+    content = _File(**{**baseline, "kind": KIND, "format": FORMAT}).model_dump()
     rows = ",\n".join(f"    {json.dumps(row)}" for row in content.pop("steps"))
     lines = [f"  {json.dumps(name)}: {json.dumps(value)}," for name, value in content.items()]
     write_own(path, "\n".join(["{", *lines, '  "steps": [', rows, "  ]", "}", ""]), KIND)

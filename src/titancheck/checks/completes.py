@@ -1,12 +1,11 @@
 """Every rank exited 0, every step ran, the numbers are finite, and the weights changed."""
 
 import math
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from titancheck.checks.trial import changes, plotted, some
+from titancheck.checks.trial import changes, kinds_of, plotted, some
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
 from titancheck.worker.protocol import Building, Built, End, Error, Exit, Resolved, Start, Step
@@ -72,8 +71,8 @@ def _not_finite(rank: RankRecords) -> Flaw | None:
         else [one for one in start.blank_buffers if end and one in end.blank_buffers]
     )
     for what, names in (("parameters", start.blank), ("buffers", buffers)):
-        if names:  # one name for all layers, or those of the first few would hide the rest
-            kinds = list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names))
+        if names:
+            kinds = kinds_of(names)
             text = f"{what} were never initialised on rank {rank.rank}, or start as NaN: {some(kinds)}"
             return Flaw(text, "blank", rank.rank)
     return flaw

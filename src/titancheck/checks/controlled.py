@@ -26,6 +26,7 @@ STEPS = 3
 FULL_TENSORS_UP_TO = 2_000_000  # parameters; a larger model is sketched
 # Under Adam's usual 1e-8, rounding in a gradient near zero flips that element's whole update.
 LEAST_ADAM_EPS = 1e-4
+_PURPOSES = {"nudge": "twin", "factors": "with defect", "traced": "traced"}  # of a change to the probe
 
 
 def obstacle(trial: Trial) -> str:
@@ -114,15 +115,21 @@ class Controlled:
         """The case's own layout and converters."""
         if self.is_own_reference:
             return self.reference(**changed)
+        return self.own_layout(self.label("parity", changed), self.mapped(self.following(**changed)))
+
+    def own_layout(self, label: str, probe: ParityProbe, elsewhere: bool = False) -> Records:
+        variant = Variant(
+            label, self.run, probes=["updates"], intents=self._intents, parity=probe, env=self._env
+        )
+        return self.trial.launch(replace(variant, elsewhere=elsewhere))
+
+    def mapped(self, probe: ParityProbe) -> ParityProbe:
+        """With what the case's converters rename and fuse."""
         rules = self.trial.plan.case.parameter_map
-        probe = self.following(
+        return replace(
+            probe,
             renamed={ending: rule for ending, rule in rules.items() if isinstance(rule, str)},
             fused={ending: Fusion(**rule) for ending, rule in rules.items() if not isinstance(rule, str)},
-            **changed,
-        )
-        label = self.label("parity", changed)
-        return self.trial.launch(
-            Variant(label, self.run, probes=["updates"], intents=self._intents, parity=probe, env=self._env)
         )
 
     def following(self, **changed: Any) -> ParityProbe:
@@ -130,10 +137,8 @@ class Controlled:
         return replace(self.probe, follow=str(self.reference().folder), **changed)
 
     def label(self, side: str, changed: Mapping[str, Any]) -> str:
-        purpose = (
-            " twin" if "nudge" in changed else " with defect" if "factors" in changed else " without defect"
-        )
-        return side + purpose * bool(changed) + self.suffix
+        purposes = dict.fromkeys(_PURPOSES.get(field, "masked") for field in changed)
+        return " ".join([side, *purposes]) + self.suffix
 
     def verdict(self, found: Comparison, sides: Sides, notes: list[str]) -> Verdict:
         ours, own, probe = sides.ours(), self.own, self.probe

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, model_validator, with_config
 from typing_extensions import TypedDict
 
+from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError, did_you_mean, near_miss
 from titancheck.plan import expression
 from titancheck.plan.code import Code, Pattern, holds
@@ -155,6 +157,24 @@ def _holds(defect: Defect, facts: Mapping[str, Any]) -> bool:
         raise UsageError(
             f"the condition of the known defect {defect.id} fails: {error}. Correct it."
         ) from None
+
+
+def drifting(defects: Iterable[Defect]) -> str:
+    """A pattern for the tensors whose copies these defects may move apart; empty if there are none."""
+    return "|".join(
+        f"(?:{one.signature['wrong_gradients']})" for one in defects if "wrong_gradients" in one.signature
+    )
+
+
+def excused(verdict: Verdict, without: Verdict, defects: Iterable[Defect]) -> Verdict:
+    """A failure is these defects' only if all is well `without` them."""
+    if without.status == "failed":
+        return without
+    return replace(
+        verdict,
+        status="known_defect",
+        detail=f"{verdict.detail}\nknown defect {'; '.join(map(str, defects))}",
+    )
 
 
 def gone(defect: Defect) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from titancheck.checks.defects import drifting, excused
 from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
@@ -11,6 +12,7 @@ from titancheck.checks.trial import (
     Trial,
     Variant,
     changes,
+    kinds_of,
     needs_steps,
     require_transformers,
     some,
@@ -36,10 +38,19 @@ def obstacle(trial: Trial) -> str:
 
 def judge(trial: Trial) -> Verdict:
     run = _run(trial)
+    verdict = _judge_run(trial, run, held="")
+    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    if verdict.status == "failed" and listed:  # copies that have drifted apart cannot all be in one export
+        return excused(verdict, _judge_run(trial, run, drifting(listed)), listed)
+    return verdict
+
+
+def _judge_run(trial: Trial, run: int, held: str) -> Verdict:
     saver = own = trial.runs[run]
-    if not own.run.exports:
-        exporting = Intents(export=True, steps=min(own.run.steps, 2))
-        saver = trial.launch(Variant("export", run, probes=PROBES, intents=exporting))
+    suffix = " without the defect" if held else ""
+    if held or not own.run.exports:
+        exporting = Intents() if own.run.exports else Intents(export=True, steps=min(own.run.steps, 2))
+        saver = trial.launch(Variant(f"export{suffix}", run, probes=PROBES, intents=exporting, held=held))
     folder = Path(saver.run.checkpoint_folder, f"step-{saver.run.steps}")
     found = Findings(notes=changes("export", saver, own))
     readable = True
@@ -53,7 +64,9 @@ def judge(trial: Trial) -> Verdict:
     if readable:
         types.export(saver, found)
         loading = Intents(import_from=str(folder), steps=1)
-        _imported(trial.launch(Variant("import", run, probes=["state"], intents=loading)), saver, found)
+        _imported(
+            trial.launch(Variant(f"import{suffix}", run, probes=["state"], intents=loading)), saver, found
+        )
     return found.verdict("export", trial.defects(run))
 
 
@@ -68,11 +81,11 @@ def in_transformers(answer: ExportFindings, found: Findings) -> Findings:
         found.notes.append(f"only the way back was judged: transformers' model has no {answer.foreign}")
         return found
     tolerance, count = FLOAT32.tolerance(answer.noise), f"{len(answer.wrong)} of {answer.tensors}"
-    if answer.problem:
-        found.fail(answer.problem)
-    elif answer.wrong:
+    for flaw in filter(None, (answer.problem, *answer.unloaded)):
+        found.fail(flaw)
+    if answer.wrong:
         found.fail(f"in transformers {count} tensors are not the trained ones: {some(answer.wrong)}")
-    else:
+    elif not found.wrong:
         found.expect(
             answer.error <= tolerance,
             f"transformers {answer.transformers} loads all {answer.tensors} tensors as they were trained",
@@ -91,7 +104,7 @@ def _imported(loader: Records, saver: Records, found: Findings) -> None:
     if not saver.config.get("model.name", "").startswith("deepseek"):
         wanted = {name: one for name, one in wanted.items() if ".expert_bias" not in name}
     names = [name for name in wanted if loaded.get(name) != wanted[name]]
-    flaw = f"{len(names)} of {len(wanted)} tensors do not import back unchanged: {some(names)}"
+    flaw = f"{len(names)} of {len(wanted)} tensors do not import back unchanged: {', '.join(kinds_of(names))}"
     found.expect(not names, f"{len(wanted)} tensors import back exactly", flaw)
 
 

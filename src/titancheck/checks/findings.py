@@ -1,7 +1,7 @@
 """For checks that test several things apart. A finding is a sentence, which a known defect may describe."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from titancheck.checks.defects import Defect
@@ -32,14 +32,8 @@ class Findings:
         self.right.append(holds)
         return True
 
-    def verdict(self, name: str, defects: Iterable[Defect], opening: str = "") -> Verdict:
-        listed = [defect for defect in defects if "finding" in defect.signature]
-        known = {
-            flaw: defect
-            for flaw in self.wrong
-            for defect in listed
-            if re.search(defect.signature["finding"], flaw)
-        }
+    def verdict(self, name: str, defects: Sequence[Defect], opening: str = "") -> Verdict:
+        known = {flaw: defect for flaw in self.wrong if (defect := described(flaw, defects))}
         if new := [flaw for flaw in self.wrong if flaw not in known]:
             notes = (*self.notes, *(f"a known defect shows too, {defect}" for defect in known.values()))
             return Verdict(name, "failed", "\n".join(new), self.wrong[new[0]], notes)
@@ -52,6 +46,11 @@ class Findings:
         return Verdict(
             name, "passed", opening + "; ".join(dict.fromkeys(self.right)), notes=tuple(self.notes)
         )
+
+
+def described(flaw: str, defects: Iterable[Defect]) -> Defect | None:
+    listed = (defect for defect in defects if "finding" in defect.signature)
+    return next((defect for defect in listed if re.search(defect.signature["finding"], flaw)), None)
 
 
 def each_run(trial: Trial, name: str, find: Callable[[Records], Findings], opening: str = "") -> Verdict:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from titancheck.checks import controlled
 from titancheck.checks.controlled import Controlled, each_computation
 from titancheck.checks.findings import Findings, Flaws
 from titancheck.checks.noise import OF_A_SUM, STANDARD_ERRORS
-from titancheck.checks.trial import Check, always, needs_steps
+from titancheck.checks.trial import Check, always, kinds_of, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.worker.protocol import Initial
@@ -24,7 +23,7 @@ def find(own: Records, reference: Records | None) -> Findings:
         found.judge("pipeline stages have seeds of their own", _shared_seeds(own))
     found.judge("no shard or expert repeats another's random stream", _repeats(own))
     if reference:
-        unlike = _statistics(own, reference)
+        unlike = statistics(own, reference)
         for flaw in unlike.values():
             found.fail(flaw)
         if not unlike:
@@ -51,13 +50,13 @@ def _repeats(records: Records) -> Flaws:
         yield f"{within if first == second else f'{first} and {second}'} start from one random stream", None
 
 
-def _statistics(own: Records, reference: Records) -> dict[str, str]:
+def statistics(own: Records, reference: Records) -> dict[str, str]:
     """A flaw for each kind of parameter, so that a known one hides no other."""
     ours, theirs, unlike = _moments(own), _moments(reference), dict[str, str]()
     for name in (name for name in theirs if name in ours):
         one, other = ours[name], theirs[name]
         if not (one.agrees_with(other, 1) and one.agrees_with(other, 2)):
-            kind = re.sub(r"\.\d+\.", ".*.", name)
+            (kind,) = kinds_of([name])
             unlike.setdefault(kind, f"{kind} starts unlike the plain layout's: {name} has {one}, not {other}")
     return unlike
 

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Literal
 
+from titancheck.checks import defects
 from titancheck.checks.trial import Check, Trial, always, needs_steps, some, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
@@ -61,11 +61,9 @@ def compare(records: Records, excused: str | None = None) -> Verdict:
 
 def _judge_run(trial: Trial, run: int) -> Verdict:
     verdict = compare(trial.runs[run])
-    for defect in trial.defects(run) if verdict.status == "failed" else ():
-        if pattern := defect.signature.get("wrong_gradients"):
-            rest = compare(trial.runs[run], pattern)
-            known = replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
-            return rest if rest.status == "failed" else known
+    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    if verdict.status == "failed" and listed:
+        return defects.excused(verdict, compare(trial.runs[run], defects.drifting(listed)), listed)
     return verdict
 
 

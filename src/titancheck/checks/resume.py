@@ -7,6 +7,7 @@ from typing import Any, Literal
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs
 from titancheck.checks.data import ends_an_epoch, samples
+from titancheck.checks.defects import drifting, excused
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
@@ -30,20 +31,23 @@ EPOCHS_AT_SECOND_STOP = 2.5  # so the two stops fall in the second epoch and the
 _STATE: dict[Literal["weights", "optimizer"], str] = {"weights": "weights", "optimizer": "optimizer states"}
 
 
-def _saves(records: Records) -> bool:
+def saves(records: Records) -> bool:
     return records.run.saves and not (records.run.exports or records.run.seed_checkpoint)
 
 
+def saving_run(trial: Trial) -> int:
+    """The first that saves, else the first."""
+    return min(trained(trial), key=lambda run: (not saves(trial.runs[run]), run))
+
+
 def judge(trial: Trial) -> Verdict:
-    run = min(trained(trial), key=lambda run: (not _saves(trial.runs[run]), run))
+    run = saving_run(trial)
     verdict, defects = _judge_run(trial, run, ""), trial.defects(run)
-    counting = [one for one in defects if "wrong_bias_update_at_step" in one.signature]
-    if verdict.status == "failed" and counting:  # it is that defect only if all is well without it
-        rest = _judge_run(trial, run, " without the defect")
-        known = replace(
-            verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {counting[0]}"
-        )
-        verdict = rest if rest.status == "failed" else known
+    listed = [
+        one for one in defects if one.signature.keys() & {"wrong_bias_update_at_step", "wrong_gradients"}
+    ]
+    if verdict.status == "failed" and listed:
+        verdict = excused(verdict, _judge_run(trial, run, " without the defect"), listed)
     launches = (rank for records in trial.launches for rank in records.ranks)
     if verdict.status == "passed" and any(rank.last(LoaderStateChanged) for rank in launches):
         detail = (
@@ -56,7 +60,7 @@ def judge(trial: Trial) -> Verdict:
 
 
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
-    """With a `suffix`, a pipeline's shape inference leaves no trace."""
+    """With a `suffix`, shape inference leaves no trace, and no copies drift apart by a known defect."""
     own = trial.runs[run]
     last = own.run.steps if own.run.steps in USABLE_STEPS else OWN_STEPS
     first = max(1, last // 3)
@@ -74,6 +78,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
                 intents,
                 stop_after=stop,
                 epoch=epoch,
+                held=drifting(trial.defects(run)) if suffix else "",
                 keep_buffers=bool(suffix),
                 dump=dump,
             )
@@ -144,13 +149,24 @@ def compare(unbroken: Records, legs: Sequence[Records], tolerance: float | None)
     """The first step that differs, and how. Without a tolerance, every bit counts."""
     for index, leg in enumerate(legs):
         when = ("before any resume", "after the first resume", "after the second resume")[index]
-        if index:
-            saved_at = legs[index - 1].ranks[0].the(End).step
-            if problem := _restored(leg, legs[index - 1], saved_at):
-                return saved_at + 1, f"{when}, {problem}"
-        for step in leg.ranks[0].by_step(Step):
-            if problem := _step_difference(leg, unbroken, step, tolerance):
-                return step, f"{when}, {problem}"
+        saver = legs[index - 1] if index else None
+        step, problem = continues(
+            leg, saver, saver.ranks[0].the(End).step if saver else 0, unbroken, tolerance
+        )
+        if problem:
+            return step, f"{when}, {problem}"
+    return None, ""
+
+
+def continues(
+    leg: Records, saver: Records | None, saved_at: int, unbroken: Records, tolerance: float | None
+) -> tuple[int | None, str]:
+    """Whether `leg` starts from what `saver` had at that step, and then takes the unbroken run's steps."""
+    if saver and (problem := _restored(leg, saver, saved_at)):
+        return saved_at + 1, problem
+    for step in leg.ranks[0].by_step(Step):
+        if problem := _step_difference(leg, unbroken, step, tolerance):
+            return step, problem
     return None, ""
 
 
@@ -207,4 +223,4 @@ def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:
     return ranks, layout
 
 
-CHECK = Check("resume", judge, ["batches"], needs_steps, lambda trial: any(map(_saves, trial.runs)))
+CHECK = Check("resume", judge, ["batches"], needs_steps, lambda trial: any(map(saves, trial.runs)))

@@ -1,6 +1,7 @@
 """What a check is, and what it may ask of the runner."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -32,10 +33,20 @@ class Variant:
     nudge: float = 0.0  # moves the starting weights by up to this share
     stop_after: int | None = None
     epoch: int | None = None  # the data set is cut to this many rows
+    held: str = ""  # a pattern for the weights and buffers that are kept from moving
     keep_buffers: bool = False  # through a pipeline's shape inference
     dump: str = ""  # variants that name the same one share a dump folder
     cached: bool = False
+    elsewhere: bool = False  # on the other side. Its dump folder is then "dump", beside its records.
+    lines: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by file: those to note as they run
     env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ChangedLines:
+    name: str  # of the file, in its checkout
+    in_functions: frozenset[int]
+    at_import: frozenset[int]
 
 
 class LaunchFailed(Exception):
@@ -57,7 +68,8 @@ class Trial(Protocol):
     settings: Settings
     runs: list[Records]
     launches: list[Records]  # those of the checks too
-    mode: str  # "suite", "verify", or "record" for baselines
+    mode: str  # "suite", "verify", "verify named" with --checks, or "record" for baselines
+    other_side: str  # in words; empty if there is none, or if it is this side
 
     def launch(self, variant: Variant) -> Records:
         """Raises Blocked if an intent or a probe does not fit, and LaunchFailed unless it completes.
@@ -70,6 +82,12 @@ class Trial(Protocol):
 
     def folder_for(self, label: str) -> Path:
         """A new folder for records."""
+
+    def dump_for(self, name: str) -> Path:
+        """The dump folder of the variants whose `dump` is that name."""
+
+    def changed_lines(self) -> dict[Path, ChangedLines]:
+        """Those that differ from the other side's commit, if it is one."""
 
     def defects(self, run: int) -> list[Defect]:
         """The known defects that this run's stack, layout and config should show."""
@@ -121,6 +139,11 @@ def changes(who: str, records: Records, known: Records | None = None) -> list[st
 
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def kinds_of(names: Iterable[str]) -> list[str]:
+    """One name for all layers, or those of the first few would hide the rest."""
+    return list(dict.fromkeys(re.sub(r"\.\d+(?=\.|$)", ".*", name) for name in names))
 
 
 def plotted(curve: Mapping[int, float]) -> dict[str, list[Any]]:

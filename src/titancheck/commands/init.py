@@ -11,6 +11,7 @@ from pathlib import Path
 from titancheck.errors import ExitCode, UsageError
 from titancheck.files import read_text, read_toml, write_atomic
 from titancheck.report.write import writing_to
+from titancheck.worker.checkout import package_in
 from titancheck.worker.redact import redact
 
 DATA = Path(__file__).parent.parent / "data"
@@ -18,6 +19,10 @@ SETTINGS = {"cases": "titancheck_cases.py", "config_path": "base_test.toml"}
 GITHUB_WORKFLOW = ".github/workflows/titancheck.yml"
 GITLAB_JOBS = ".gitlab/titancheck.yml"
 GITLAB_INCLUDE = f"include:\n  - local: {GITLAB_JOBS}\n"
+_MERGE_BASE = {
+    "github": "${{ github.base_ref && format('origin/{0}', github.base_ref) || '' }}",
+    "gitlab": "$CI_MERGE_REQUEST_DIFF_BASE_SHA",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
     starters = {"cases": DATA / "init" / "cases.py.txt", "config_path": DATA / "base_test.toml"}
     # A project whose settings already name a file has no use for our starter.
     files = {SETTINGS[key]: read_text(path) for key, path in starters.items() if key not in (settings or {})}
-    workflows = _workflows(ci, source)
+    workflows = _workflows(ci, source, holds_trainer=bool(package_in(folder)))
     written = [name for name, text in (files | workflows).items() if _create(folder / name, text)]
     todo = _add_settings(project, settings)
 
@@ -57,9 +62,11 @@ def main(args: argparse.Namespace) -> int:
     return ExitCode.PASSED
 
 
-def _workflows(ci: str, source: str) -> dict[str, str]:
+def _workflows(ci: str, source: str, holds_trainer: bool) -> dict[str, str]:
     def fill(template: str, value: str) -> str:
-        return read_text(DATA / "init" / template).replace("@SOURCE@", json.dumps(value, ensure_ascii=False))
+        text = read_text(DATA / "init" / template)
+        text = text.replace("@AGAINST@", json.dumps(_MERGE_BASE[ci] if holds_trainer else ""))
+        return text.replace("@SOURCE@", json.dumps(value, ensure_ascii=False))
 
     if ci == "github":
         return {GITHUB_WORKFLOW: fill("github.yml", source or "${{ vars.TITANCHECK_SOURCE }}")}

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.definition import ALL_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
 from titancheck.plan.settings import USUAL_RANKS, add_flags, load_settings
 from titancheck.worker.protocol import Intents
@@ -17,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="test_reports/verify", metavar="DIR", help="the folder for logs and reports"
     )
-    parser.add_argument(
-        "--checks", default="all", metavar="A,B", help="the checks to run (default: all that apply)"
-    )
+    parser.add_argument("--checks", metavar="A,B", help="the checks to run (default: all that apply)")
     parser.add_argument(
         "--precision", default="float32", choices=("float32", "native"), help="what parity computes in"
     )
@@ -35,14 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace, **more: Any) -> int:
-    flags = {"mode": "verify", **vars(args), **more}
+    flags = {"mode": "verify named" if getattr(args, "checks", None) else "verify", **vars(args), **more}
     settings = load_settings(flags)
     case = OverrideDefinitions(
         [args.overrides],
         " ".join(args.overrides) or "the base config",
         NAME,
         settings.ngpu or USUAL_RANKS,
-        checks=[name.strip() for name in flags["checks"].split(",")],
+        checks=[name.strip() for name in (flags["checks"] or ALL_CHECKS).split(",")],
         precision=flags.get("precision", "float32"),
         reference=[flags.get("reference", "")],
         reference_ngpu=flags.get("reference_ngpu", 1),

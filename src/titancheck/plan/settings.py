@@ -89,6 +89,14 @@ class Settings:
     retries: NonNegativeInt = _setting(1, "further attempts after a transient failure")
     fail_on_flaky: bool = _setting(False, "a pass on retry fails the gate")
     require: Names = _setting((), "evidence that the gate demands, such as npu,parity")
+    against: str | None = _setting(None, "compare with this commit; a branch means its merge base")
+    against_python: str | None = _setting(None, "compare with this interpreter's torch and packages")
+    against_stack: str | None = _setting(None, "compare with this stack, such as torchtitan")
+    against_backend: Annotated[str, AfterValidator(_backend)] | None = _setting(
+        None, "compare with this backend, such as cpu"
+    )
+    exact: bool = _setting(False, "the other side must give the same bits")
+    accept: Names = _setting((), "changes that are meant: a case, a place, parameters, or CASE:WHAT")
     no_cache: bool = _setting(False, "neither read nor write cached references and schemas")
     cache_dir: Path | None = _setting(None, "where the cache lives (default: ~/.cache/titancheck)")
     cache_megabytes: Count = _setting(2048, "the cache's size limit")
@@ -98,6 +106,11 @@ class Settings:
     known_defects: Paths = _setting((), "TOML files with known defects of your own")
     plugins: Names = _setting((), "modules or .py files that add checks or launchers")
     scenarios: Path | None = _setting(None, "a TOML file of hardware scenarios")
+
+    @property
+    def has_other_side(self) -> bool:
+        sides = (self.against, self.against_python, self.against_stack, self.against_backend)
+        return any(side is not None for side in sides)
 
     @property
     def cache_root(self) -> Path:
@@ -119,8 +132,27 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = _FIELDS) -
         spellings = dict.fromkeys([flag_of(name), f"--{name}", f"--{name.replace('_', '-')}"])
         if _FIELDS[name].type is bool:
             parser.add_argument(*spellings, dest=name, action="store_const", const="true", help=about["help"])
+        elif name == "accept":  # it may be given several times
+            parser.add_argument(
+                *spellings,
+                action="extend",
+                type=lambda text: text.split(","),
+                metavar="X",
+                help=about["help"],
+            )
         else:
             parser.add_argument(*spellings, dest=name, metavar="X", help=about["help"])
+
+
+def flags_of(settings: Settings) -> list[str]:
+    """Those that give these settings to another command."""
+    flags = []
+    for name, setting in _FIELDS.items():
+        if (value := getattr(settings, name)) != setting.default:
+            if isinstance(value, tuple):
+                value = shlex.join(value) if setting.type == Words else ",".join(map(str, value))
+            flags.append(flag_of(name) if value is True else f"{flag_of(name)}={value}")
+    return flags
 
 
 def load_settings(flags: Mapping[str, Any] | None = None, start: Path | None = None) -> Settings:
@@ -139,7 +171,11 @@ def load_settings(flags: Mapping[str, Any] | None = None, start: Path | None = N
             values[name] = _parse(name, os.environ[variable], variable, start)
         elif name in table:
             values[name] = _parse(name, table[name], f"{project}: {name}", project.parent)
-    return Settings(**values)
+    settings = Settings(**values)
+    if flags and not settings.has_other_side and "good" not in flags:
+        for name in (name for name in ("exact", "accept") if flags.get(name)):
+            raise UsageError(f"{flag_of(name)} needs another side to compare with. Name one with --against.")
+    return settings
 
 
 def _parse(name: str, raw: object, origin: str, folder: Path) -> Any:
@@ -151,7 +187,7 @@ def _parse(name: str, raw: object, origin: str, folder: Path) -> Any:
         raise UsageError(f"{origin} is '{raw}'. {demand(error.errors()[0])}") from None
 
     def anchored(one: Any) -> Any:
-        if (name == "plugins" and one.endswith(".py")) or (name == "python" and os.sep in one):
+        if (name == "plugins" and one.endswith(".py")) or (name.endswith("python") and os.sep in one):
             return str(anchored_path(one))
         return anchored_path(one) if isinstance(one, Path) else one
 

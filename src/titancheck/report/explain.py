@@ -156,6 +156,14 @@ def skipped_checks(results: Results) -> dict[str, list[str]]:
     return groups
 
 
+def changes(results: Results) -> dict[str, str]:
+    """For each case that was held against another side: identical, within rounding, or changed and where."""
+    verdicts = (
+        (case.name, check) for case in results.cases for check in case.checks if check.name == "unchanged"
+    )
+    return {name: first_line(check.detail) for name, check in verdicts if check.status != "not_run"}
+
+
 def asides(results: Results) -> list[tuple[str, dict[str, list[str]]]]:
     """What is neither a failure nor a plain pass: a heading, and case names by reason."""
     sections = [

@@ -17,7 +17,7 @@ SIGNATURE = "<!-- titancheck-summary"
 ICONS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
 
 # Shares in bytes. With the heading they stay under 65,536, the limit of a GitHub comment and the tightest.
-_PROBLEMS, _TABLE, _CAUSES, _ASIDE, _EVIDENCE = 4_000, 14_000, 22_000, 2_500, 5_000
+_PROBLEMS, _TABLE, _CAUSES, _CHANGES, _ASIDE, _EVIDENCE = 4_000, 12_000, 20_000, 10_000, 2_500, 5_000
 
 _ACTIVE = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is plain
 _REFERENCE = re.compile(r"@(?=\w)|(?<!&)[#!](?=\d)")
@@ -57,6 +57,9 @@ def render(results: Results, folder: Path, attempt: int | None = None) -> str:
         lines += table_head("job", "label", "cause", "advice")
         lines += _within(_TABLE, [_failure_row(group) for group in groups])
         lines += ["### Causes", "", *_within(_CAUSES, [_cause(group, folder) for group in groups])]
+    if changes := explain.changes(results):
+        rows = [row([escape(name), escape(text, 160)]) for name, text in changes.items()]
+        lines += ["### Against the other side", "", *table_head("case", "result"), *_within(_CHANGES, rows)]
     for heading, reasons in explain.asides(results):
         items = [
             f"- **{escape(explain.some(names))}**: {escape(reason)}" for reason, names in reasons.items()

@@ -32,6 +32,7 @@ def summary_lines(results: Results, folder: Path) -> list[str]:
         lines += describe_failure(first, folder).split("\n")
         if others:
             lines.append(f"  same cause: {explain.some(case.name for case in others)}")
+    lines += [f"{name}: {shorten(text, WIDEST)}" for name, text in explain.changes(results).items()]
     for heading, groups in explain.asides(results):
         for reason, names in list(groups.items())[:MOST_REASONS]:
             lines.append(f"{heading.upper()} {explain.some(names)} · {shorten(reason, WIDEST)}")

@@ -30,6 +30,15 @@ class BaseTree:
         path, origin = path.resolve(), self.checkout.root
         return self.root / path.relative_to(origin) if path.is_relative_to(origin) else path
 
+    @property
+    def clone(self) -> Checkout:
+        return Checkout(self.root, tuple(map(self.moved, self.checkout.sources)))
+
+    def switch(self, commit: str) -> None:
+        """For a tree from `own_clone`."""
+        self.clone.reset_to(commit)
+        _link_untracked(self.checkout, self.root)
+
     def search_path(self, given: str) -> str:
         """A PYTHONPATH like `given` that finds the stack in this tree."""
         entries = [Path(entry) for entry in given.split(os.pathsep) if entry]
@@ -51,15 +60,15 @@ class BaseTree:
             os.environ.update({} if given is None else {"PYTHONPATH": given})
 
 
-def find_base(sources: Sequence[Path], ref: str) -> tuple[Checkout, str]:
+def find_base(sources: Sequence[Path], ref: str, flag: str = "--base") -> tuple[Checkout, str]:
     """The stack's checkout, and the commit that `ref` names there. Quick, so call it before anything runs."""
     checkout = find_checkout(sources)
     if checkout is None:
         raise UsageError(
-            f"--base needs the stack in a git checkout, and none tracks {' or '.join(map(str, sources))}. "
+            f"{flag} needs the stack in a git checkout, and none tracks {' or '.join(map(str, sources))}. "
             "Put your checkout on PYTHONPATH, or install it with 'pip install -e'."
         )
-    return checkout, checkout.commit(ref, "--base")
+    return checkout, checkout.commit(ref, flag)
 
 
 @contextmanager
@@ -68,6 +77,15 @@ def base_tree(checkout: Checkout, commit: str) -> Iterator[BaseTree]:
         root = Path(scratch).resolve() / checkout.root.name
         checkout.export(commit, root)
         _link_untracked(checkout, root)
+        yield BaseTree(checkout, root)
+
+
+@contextmanager
+def own_clone(checkout: Checkout) -> Iterator[BaseTree]:
+    """A tree that is a checkout too, and that borrows this one's commits."""
+    with tempfile.TemporaryDirectory(prefix="titancheck-base-") as scratch:
+        root = Path(scratch).resolve() / checkout.root.name
+        checkout.clone(root)
         yield BaseTree(checkout, root)
 
 

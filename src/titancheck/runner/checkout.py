@@ -1,4 +1,4 @@
-"""The git checkout that holds the stack. Nothing here writes to it, or to its .git."""
+"""The git checkout that holds the stack. Nothing here writes to the user's, or to its .git."""
 
 import contextlib
 import os
@@ -32,6 +32,46 @@ class Checkout:
                 "Check the name; in a shallow clone, fetch it first."
             )
         return found.stdout.decode().strip()
+
+    def fork_point(self, ref: str, commit: str) -> str:
+        """Where HEAD left the branch that `ref` names. Any other kind of name stands for `commit` itself."""
+        name = self._text("rev-parse", "--symbolic-full-name", "--end-of-options", ref).splitlines()[-1:]
+        if not "".join(name).startswith(("refs/heads/", "refs/remotes/")):
+            return commit
+        if (found := _git(self.root, "merge-base", "HEAD", commit)).returncode:
+            raise UsageError(
+                f"HEAD and {ref} have no commit in common. In a shallow clone, run 'git fetch --unshallow'."
+            )
+        return found.stdout.decode().strip()
+
+    def between(self, first: str, last: str) -> list[str]:
+        """The commits after `first`, oldest first. A merge stands for all that it brought in."""
+        if _git(self.root, "merge-base", "--is-ancestor", first, last).returncode:
+            return []
+        return self._text("rev-list", "--first-parent", "--reverse", f"{first}..{last}").split()
+
+    def subject(self, commit: str) -> str:
+        return self._text("log", "-1", "--format=%s", commit)
+
+    def files_of(self, commit: str) -> list[str]:
+        """That it changed, those of the stack first."""
+        files = self._paths("diff", "-z", "--name-only", f"{commit}^", commit)
+        files.sort(key=lambda file: not any(map(file.is_relative_to, self.sources)))
+        return [str(file.relative_to(self.root)) for file in files]
+
+    def author_of(self, file: str, line: int, commit: str) -> str:
+        """The commit that wrote the line as it stands in `commit`."""
+        return self._text(
+            "blame", "--porcelain", "--first-parent", f"-L{line},{line}", commit, "--", file
+        ).split()[0]
+
+    def clone(self, folder: Path) -> None:
+        self._ask("clone", "--quiet", "--shared", "--no-checkout", "--", str(self.root), str(folder))
+
+    def reset_to(self, commit: str) -> None:
+        """Only for a clone of our own: it drops every edit."""
+        self._ask("clean", "--quiet", "-ffdx", "--exclude=__pycache__")
+        self._ask("checkout", "--quiet", "--force", "--detach", commit)
 
     def knows(self, ref: str) -> bool:
         return not _git(
@@ -78,6 +118,9 @@ class Checkout:
             index = Path(scratch, "index")
             self._ask("read-tree", commit, index=index)
             self._ask("checkout-index", "--all", f"--prefix={tree.absolute()}/", index=index)
+
+    def _text(self, *arguments: str) -> str:
+        return self._ask(*arguments).decode(errors="replace").strip()
 
     def _paths(self, *arguments: str, index: Path | None = None) -> list[Path]:
         names = self._ask(*arguments, index=index).split(b"\0")
@@ -135,7 +178,7 @@ def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess
     try:
         return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     except FileNotFoundError:
-        raise UsageError("--base and --changed-since need git, which is not on PATH. Install it.") from None
+        raise UsageError("this option needs git, which is not on PATH. Install it.") from None
 
 
 def _failure(folder: Path, done: subprocess.CompletedProcess[bytes]) -> UsageError:

@@ -28,6 +28,12 @@ _WRONG = {
     "data": ("data", "Check the rank and workers that the data loader is given, and how it packs documents."),
     "resume": ("checkpoint", "Check that what is named is in the checkpoint, and that loading restores it."),
     "export": ("checkpoint", "Check the model's state-dict adapter against its transformers implementation."),
+    "unchanged": ("numerics", "If the change is meant, name its case, place or parameters with --accept."),
+    "upgrade": (
+        "checkpoint",
+        "Keep loading the old names and state, or declare the break with --accept upgrade.",
+    ),
+    "cost": ("code", "Look at what the module named now does. If that is meant, pass --accept cost."),
     "baseline": (
         "numerics",
         "If the change is meant, run 'titancheck baseline record' and commit the new file.",

@@ -24,10 +24,12 @@ T = TypeVar("T")
 
 
 class Engines:
-    def __init__(self, settings: Settings, target: Target, registry: Registry) -> None:
+    def __init__(
+        self, settings: Settings, target: Target, registry: Registry, cancel: threading.Event | None = None
+    ) -> None:
         registry.require_launcher(settings.launcher)
         self.settings, self.target = settings, target
-        self.cancel = threading.Event()
+        self.cancel = cancel or threading.Event()
         self.pool = Pool(target.backend, target.devices)
         self.cache = Cache(settings.cache_root, settings.cache_megabytes, not settings.no_cache)
         self.notes: dict[str, None] = {}  # an ordered set
@@ -38,6 +40,13 @@ class Engines:
         self._cold = functools.cache(self._build)
         if settings.launcher not in (None, "warm"):
             self._cold(settings.launcher)  # one that cannot work says so before anything starts
+
+    def for_target(self, settings: Settings, target: Target) -> "Engines":
+        """Others that are cancelled with these, and that wait for the same devices."""
+        other = Engines(settings, target, self._registry, self.cancel)
+        other.notes = self.notes
+        other.pool = self.pool if target.backend == self.target.backend else other.pool
+        return other
 
     def close(self) -> None:
         self._closing.close()

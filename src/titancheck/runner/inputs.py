@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from titancheck.cases.arguments import to_argv
 from titancheck.checks.trial import Variant
 from titancheck.files import OWNER_MARK
 from titancheck.launch.records import Records, read_records
@@ -24,13 +25,11 @@ def of_case(plan: Plan, more: object = None) -> Fingerprint:
 def of_reference(plan: Plan, own: Records, variant: Variant, since: float) -> Fingerprint:
     """It holds the modules that the case's own run loaded: one that is new may be the reference's too."""
     assert plan.stack
-    # Of another launch's folder only the routing ties are read, and those follow from the same key.
-    probe = variant.parity and dumps(replace(variant.parity, follow=variant.parity.follow and "a reference"))
     config = [
         plan.stack.entry,
         own.run.plain_computation if variant.intents.plain else own.run.computation,
         variant.intents.float32 or own.run.types,
-        [variant.ranks, dumps(variant.intents), sorted(variant.probes), variant.nudge, probe],
+        _asked(variant),
     ]
     sources = list(map(Path, own.ranks[0].the(Resolved).sources))
     # Parity makes up its batches, so of the data only the tokenizer counts.
@@ -39,6 +38,28 @@ def of_reference(plan: Plan, own: Records, variant: Variant, since: float) -> Fi
     modules = [file for file in _loaded(plan, [own.folder], sources) if file.endswith((".py", ".so"))]
     edited = "the code changed during the run" if changed_since(sources, since) else ""
     return found.having_loaded(modules, plan.cwd, since, edited)
+
+
+def of_other_side(there: Plan, here: Plan, own: Records, variant: Variant) -> Fingerprint:
+    """Nothing of this side's code is in it, nor where the other side's happens to lie."""
+    assert there.stack and here.stack
+    config = [
+        there.stack.entry,
+        there.case.ngpu,
+        to_argv(here.runs[variant.run]),
+        dumps(here.intents),
+        _asked(variant),
+    ]
+    data = [here.config_path, *map(Path, own.run.inputs)]
+    if there.stack.name != here.stack.name:
+        config.append({key: value for key, value in own.config.items() if not key.startswith("job.")})
+    return declared(there.target, there.stack.sources, config, data, {**here.env, **variant.env})
+
+
+def _asked(variant: Variant) -> list[object]:
+    # Of another launch's folder only the routing ties are read, and those follow from the same key.
+    probe = variant.parity and dumps(replace(variant.parity, follow=variant.parity.follow and "a reference"))
+    return [variant.ranks, dumps(variant.intents), sorted(variant.probes), variant.nudge, probe]
 
 
 def with_launches(
@@ -71,7 +92,9 @@ def of_the_project(plan: Plan) -> dict[str, str]:
 
 
 def launch_folders(case_folder: Path) -> list[Path]:
-    return sorted(file.parent for file in case_folder.glob("runs/*/rank0.loaded"))
+    """Of this side."""
+    folders = (file.parent for file in case_folder.glob("runs/*/rank0.loaded"))
+    return sorted(folder for folder in folders if not folder.name.startswith("other-side"))
 
 
 def noted(folders: Iterable[Path]) -> set[str]:

@@ -58,7 +58,7 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     status, reason = worst(verdicts).status, ""
     if status == "known_defect":
         reason = worst(verdicts).detail.rpartition("\n")[2].removeprefix("known defect ")
-        if trial.mode == "verify":
+        if trial.mode.startswith("verify"):
             verdicts = [
                 replace(one, status="failed") if _fails_verify(trial, one) else one for one in verdicts
             ]
@@ -90,13 +90,13 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
 
 
 def _fails_verify(trial: CaseTrial, verdict: Verdict) -> bool:
-    """The question there is whether this config trains correctly, and whatever else was asked."""
+    """The question there is whether this config trains correctly, unless checks were named."""
     if verdict.status != "known_defect":
         return False
     shown = [
         one for run in range(len(trial.runs)) for one in trial.defects(run) if str(one) in verdict.detail
     ]
-    return is_asked_for(trial, verdict.name) or not (shown and all(one.minor for one in shown))
+    return trial.mode == "verify named" or not (shown and all(one.minor for one in shown))
 
 
 def _apply(check: Check, trial: CaseTrial) -> Verdict:

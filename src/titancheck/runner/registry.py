@@ -4,9 +4,24 @@ import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from titancheck.cases.definition import ALL_CHECKS, DEFAULT_CHECKS
+from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, DEFAULT_CHECKS
 from titancheck.cases.loading import import_file
-from titancheck.checks import baseline, data, effects, export, init, metrics, oracle, parity, replicas, resume
+from titancheck.checks import (
+    baseline,
+    changes,
+    cost,
+    data,
+    effects,
+    export,
+    init,
+    metrics,
+    oracle,
+    parity,
+    replicas,
+    resume,
+    unchanged,
+    upgrade,
+)
 from titancheck.checks.trial import Check
 from titancheck.errors import UsageError, did_you_mean
 from titancheck.launch.job import Launcher
@@ -25,13 +40,28 @@ class Registry:
     def __init__(self, settings: Settings) -> None:
         self.checks = {
             one.CHECK.name: one.CHECK
-            for one in (parity, oracle, replicas, data, metrics, effects, init, resume, export, baseline)
+            for one in (
+                parity,
+                oracle,
+                replicas,
+                data,
+                metrics,
+                effects,
+                init,
+                resume,
+                export,
+                baseline,
+                unchanged,
+                upgrade,
+                cost,
+            )
         }
         self.launchers: dict[str, Callable[[Settings], Launcher]] = {
             "torchrun": TorchrunLauncher,
             "slurm": SlurmLauncher,
             "ssh": SshLauncher,
         }
+        self._has_other_side = settings.has_other_side
         self.signatures = list(settings.signatures)
         for plugin in settings.plugins:
             try:
@@ -47,7 +77,7 @@ class Registry:
             getattr(module, HOOK)(self)
 
     def add_check(self, check: Check) -> None:
-        if check.name in (*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS):
+        if check.name in (*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS):
             raise UsageError(f"a check named '{check.name}' exists already. Give yours another name.")
         try:
             check_probe_names(check.probes)
@@ -65,15 +95,18 @@ class Registry:
 
     def checks_named(self, names: Sequence[str]) -> list[Check]:
         """Those that follow `completes`, which every case gets."""
-        known = [*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS]
+        known = [*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS]
         for name in names:
             if name not in known:
                 raise UsageError(f"unknown check '{name}'. {did_you_mean(name, known)}")
-        return [
-            check
-            for name, check in self.checks.items()
-            if name in names or ALL_CHECKS in names or (DEFAULT_CHECKS in names and check.by_default)
-        ]
+        wanted = set(names)
+        for name, check in self.checks.items():
+            if name in changes.CHECKS:
+                if self._has_other_side and wanted & {ALL_CHECKS, CHANGE_CHECKS}:
+                    wanted.add(name)
+            elif ALL_CHECKS in names or (DEFAULT_CHECKS in names and check.by_default):
+                wanted.add(name)
+        return [check for name, check in self.checks.items() if name in wanted]
 
     def require_launcher(self, name: str | None) -> None:
         if name not in (None, "warm", *self.launchers):

@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
-from titancheck.checks import export
+from titancheck.checks import changes, export
 from titancheck.checks.defects import load_defects
 from titancheck.checks.findings import Findings
 from titancheck.checks.verdict import Verdict
@@ -34,6 +34,7 @@ from titancheck.runner import case_folder, inputs, tracking
 from titancheck.runner.checkout import commits_of
 from titancheck.runner.engines import Engines
 from titancheck.runner.judging import judge
+from titancheck.runner.other_side import OtherSide
 from titancheck.runner.registry import Registry
 from titancheck.runner.scrubbing import scrub
 from titancheck.runner.trial import CaseTrial
@@ -71,6 +72,7 @@ class Session:
             self._signatures()  # a malformed file is refused before anything starts
         self._find_stack = functools.cache(functools.partial(find_stack, self.target))
         self.engines = Engines(settings, self.target, self.registry)
+        self._other = OtherSide(self.engines) if settings.has_other_side else None
 
     @property
     def stacks(self) -> list[Stack]:
@@ -86,12 +88,16 @@ class Session:
             self.registry.require_launcher(case.launcher)
         except UsageError as error:
             raise UsageError(f"case '{case.test_name}': {error}") from None
+        if self._other and not {ALL_CHECKS, *changes.CHECKS}.intersection(case.checks):
+            case = replace(case, checks=(*case.checks, CHANGE_CHECKS))
         remember(case.env_vars)
         settings = replace(self.settings, config_path=config_path or self.settings.config_path)
         plan = self.plans[case.test_name] = make_plan(
             case, suite, settings, self.target, self._find_stack, self.out
         )
         remember(plan.env)
+        if self._other and plan.stack:
+            self._other.plan(plan)  # a side that does not exist is refused before anything starts
         case_folder.refuse_if_foreign(plan)
         return plan
 
@@ -193,6 +199,8 @@ class Session:
     def close(self) -> None:
         self.engines.cancel.set()
         self.engines.close()
+        if self._other:
+            self._other.close()
 
     def _config_problems(self, plans: Sequence[Plan]) -> list[Problem]:
         """For plans that one import of the stack can serve."""
@@ -222,7 +230,7 @@ class Session:
         attempts: list[Attempt] = []
         while True:
             trial = self.active[plan.name] = CaseTrial(
-                plan, self.engines, self._defects.values(), self.mode, priority, self.since
+                plan, self.engines, self._defects.values(), self.mode, priority, self.since, self._other
             )
             try:
                 result = judge(trial, checks, self._signatures)

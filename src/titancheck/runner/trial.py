@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from titancheck.cases.theirs import NO_CONFIG
 from titancheck.checks.completes import find_flaw
 from titancheck.checks.defects import Defect, matching
-from titancheck.checks.trial import Blocked, LaunchFailed, Variant
+from titancheck.checks.trial import Blocked, ChangedLines, LaunchFailed, Variant
 from titancheck.errors import UsageError
 from titancheck.launch.job import Job
 from titancheck.launch.nodes import remote_lease
@@ -24,10 +25,12 @@ from titancheck.plan.visibility import only_devices
 from titancheck.report.model import Span
 from titancheck.runner import inputs
 from titancheck.runner.engines import Engines
-from titancheck.worker.protocol import Built, Question, Train, dumps, loads, spec_text
+from titancheck.runner.other_side import OtherSide
+from titancheck.worker.protocol import Built, Question, Resolved, Train, dumps, loads, spec_text
 from titancheck.worker.redact import redact
 
 T = TypeVar("T")
+_NAMING = ("module", "config", "model.name", "model.flavor")
 
 
 def require_probes(records: Records, probes: Collection[str] | None = None) -> None:
@@ -49,6 +52,7 @@ class CaseTrial:
         mode: str,
         priority: float,
         since: float,
+        other: OtherSide | None = None,
     ) -> None:
         assert plan.stack
         self.plan, self.settings, self.mode = plan, engines.settings, mode
@@ -59,6 +63,9 @@ class CaseTrial:
         self.log = plan.folder / "test.log"
         self._stack, self._engines, self._defects = plan.stack, engines, list(defects)
         self._priority, self._since = priority, since
+        self._other = other
+        self._there: Plan | None
+        self._there, self.other_side = other.plan(plan) if other else (None, "")
         self._done: list[tuple[Variant, Records | Blocked | LaunchFailed]] = []
         self._timeout = self._time_left = plan.case.timeout or engines.settings.timeout
 
@@ -88,44 +95,68 @@ class CaseTrial:
         variant = replace(
             variant, intents=replace(variant.intents, settings={**variant.intents.settings, **variant.set})
         )
-        folder, own = self.folder_for(variant.label), self.runs[variant.run]
-        dump = self.plan.folder / "runs" / f"{variant.dump or folder.name}.dump"
+        folder, own = self.folder_for(_label(variant)), self.runs[variant.run]
+        dump = folder / "dump" if variant.elsewhere else self.dump_for(variant.dump or folder.name)
 
         def compute() -> None:
             records = self._launch(variant, folder, dump, own=False)
             for intent, why in records.resolved.unapplied.items() if records.resolved else ():
-                raise Blocked(f"the intent '{intent}' of the run '{variant.label}' was not applied: {why}")
+                raise Blocked(f"the intent '{intent}' of the run '{records.label}' was not applied: {why}")
             require_probes(records)
             if flaw := find_flaw(records, variant.stop_after):
                 raise LaunchFailed(records, flaw.text)
 
-        if not (variant.cached and self._from_the_cache(variant, own, folder, compute)):
+        if not (
+            (variant.cached or variant.elsewhere) and self._from_the_cache(variant, own, folder, compute)
+        ):
             compute()
-        return read_records(variant.label, folder, variant.ranks or self.plan.case.ngpu)
+        return read_records(_label(variant), folder, variant.ranks or self.plan.case.ngpu)
 
     def _from_the_cache(
         self, variant: Variant, own: Records, folder: Path, compute: Callable[[], None]
     ) -> bool:
         """Fills `folder` from the cache or for it. False if no key can be trusted."""
-        now, cwd = inputs.of_reference(self.plan, own, variant, self._since), self.plan.cwd
+        plan, _, since = self._side(variant)
+        if variant.elsewhere:
+            assert plan.stack
+            now, sources = inputs.of_other_side(plan, self.plan, own, variant), list(plan.stack.sources)
+        else:
+            now, sources = (
+                inputs.of_reference(plan, own, variant, since),
+                list(map(Path, own.ranks[0].the(Resolved).sources)),
+            )
         if now.unsure:
             return False
 
         def compute_and_describe(_: Path) -> bool:
             compute()
-            sources = list(map(Path, own.resolved.sources if own.resolved else ()))
-            whole = inputs.with_launches(now, self.plan, [folder], sources, self._since)
+            whole = inputs.with_launches(now, plan, [folder], sources, since)
             (folder / "fingerprint.json").write_text(dumps(whole), "utf-8")
             return not whole.unsure
 
         def is_current(kept: Path) -> bool:
-            return not loads(Fingerprint, (kept / "fingerprint.json").read_bytes()).difference(now, cwd)
+            return not loads(Fingerprint, (kept / "fingerprint.json").read_bytes()).difference(now, plan.cwd)
 
         # Without the reference's lines, --changed-since would miss what only it executes.
-        key = now.key + " with coverage" * self.settings.stack_coverage
+        key = (
+            f"{now.key} with coverage" if self.settings.stack_coverage and not variant.elsewhere else now.key
+        )
         if self._engines.cache.fetch(key, folder, compute_and_describe, self._engines.cancel, is_current):
-            self.say(f"{variant.label}: from the cache")
+            self.say(f"{_label(variant)}: from the cache")
         return True
+
+    def _side(self, variant: Variant) -> tuple[Plan, Engines, float]:
+        """With the moment from which its code must stay as it is."""
+        if not variant.elsewhere:
+            return self.plan, self._engines, self._since
+        assert self._other and self._there
+        return self._there, self._other.engines, self._other.since
+
+    def dump_for(self, name: str) -> Path:
+        return self.plan.folder / "runs" / f"{name}.dump"
+
+    def changed_lines(self) -> dict[Path, ChangedLines]:
+        return self._other.changed_lines(self.plan) if self._other else {}
 
     def ask(self, question: Question, answer: type[T]) -> T:
         self.doing = "transformers"
@@ -153,24 +184,25 @@ class CaseTrial:
             log.writelines(f"[titancheck] {line}\n" for line in redact(text).splitlines())
 
     def folder_for(self, label: str) -> Path:
-        folder = self.plan.folder / "runs" / label.replace(" ", "-")
+        folder = self.plan.folder / "runs" / label.replace("'s ", " ").replace(" ", "-")
         folder.mkdir(parents=True)
         return folder
 
     def _launch(self, variant: Variant, folder: Path, dump: Path, own: bool) -> Records:
-        plan, engines = self.plan, self._engines
+        (plan, engines, _), label = self._side(variant), _label(variant)
+        assert plan.stack
         ranks, variables = variant.ranks or plan.case.ngpu, {**plan.env, **variant.env}
         nnodes = self.settings.nnodes if ranks % self.settings.nnodes == 0 else 1
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
-        chosen = engines.launcher(self._stack, variables, plan.cwd, plan.launcher if own else None)
-        with chosen as (name, launcher), self._lease(name, ranks) as lease:
+        chosen = engines.launcher(plan.stack, variables, plan.cwd, plan.launcher if own else None)
+        with chosen as (name, launcher), self._lease(name, ranks, engines) as lease:
             request = self._request(variant, folder, dump, name)
-            spec.write_text(spec_text(self._stack.on(plan.target.backend), request), "utf-8")
+            spec.write_text(spec_text(plan.stack.on(plan.target.backend), request), "utf-8")
             job = Job(
-                plan.target, self._stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
+                plan.target, plan.stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
             )
-            self.say(f"{variant.label}: {ranks} rank{'s' * (ranks > 1)}, launcher {name}")
-            self.doing, began = variant.label, time.time()
+            self.say(f"{label}: {ranks} rank{'s' * (ranks > 1)}, launcher {name}")
+            self.doing, began = label, time.time()
             limits = (self._time_left if own else self._timeout, self.settings.hang_timeout)
             local = nnodes == 1 and name in ("warm", "torchrun")
             code, stopped, seconds = watch(
@@ -180,23 +212,28 @@ class CaseTrial:
             self._time_left, self.launcher = self._time_left - seconds, name
         below_out = folder.relative_to(plan.folder.parent)
         logs = tuple(str(below_out / f"rank{rank}.log") for rank in range(ranks))
-        self.spans.append(Span(variant.label, began, time.time(), lease.devices, logs, socket.gethostname()))
-        self.launches.append(read_records(variant.label, folder, ranks, code, stopped))
+        self.spans.append(Span(label, began, time.time(), lease.devices, logs, socket.gethostname()))
+        self.launches.append(read_records(label, folder, ranks, code, stopped))
         return self.launches[-1]
 
     @contextlib.contextmanager
-    def _lease(self, launcher: str, ranks: int) -> Iterator[Lease]:
-        backend, devices = self.plan.target.backend, self.plan.devices
+    def _lease(self, launcher: str, ranks: int, engines: Engines) -> Iterator[Lease]:
+        backend, devices = engines.target.backend, self.plan.devices
         placed = bool(devices) and backend != "cpu"  # by a scenario
-        pool = Pool(backend, devices) if placed else self._engines.pool
+        pool = Pool(backend, devices) if placed else engines.pool
         remote = launcher in REMOTE_LAUNCHERS
         with remote_lease() if remote else pool.lease(ranks, self._priority, self._engines.cancel) as lease:
             in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
             yield replace(lease, env={**lease.env, **in_order})
 
     def _request(self, variant: Variant, folder: Path, dump: Path, launcher: str) -> Train:
-        argv = [*self.plan.argv(variant.run), "--job.dump_folder", str(dump)]
-        source = self.plan.source(argv, variant.intents)
+        (plan, engines, _), argv, intents = self._side(variant), self.plan.argv(variant.run), variant.intents
+        assert plan.stack
+        if plan.stack.name != self._stack.name:  # it would refuse the keys that only this stack has
+            config = self.runs[variant.run].config
+            named = [f"--{key}={config[key]}" for key in _NAMING if key in config]
+            argv, intents = ["--job.config_file", str(NO_CONFIG), *named], replace(intents, like=dict(config))
+        source = plan.source([*argv, "--job.dump_folder", str(dump)], intents)
         if dump != self.plan.folder / "dump":  # a check's launch keeps out of the case's own folders too
             source = replace(source, out="")
         try:
@@ -207,10 +244,18 @@ class CaseTrial:
                 parity=variant.parity,
                 nudge=variant.nudge,
                 stop_after=variant.stop_after,
+                lines=dict(variant.lines),
                 epoch=variant.epoch,
+                held=variant.held,
                 keep_buffers=variant.keep_buffers,
                 cut_idle=launcher == "warm",
-                coverage=tuple(map(str, self._stack.sources)) if self.settings.stack_coverage else (),
+                coverage=tuple(map(str, plan.stack.sources))
+                if engines.settings.stack_coverage and not variant.lines
+                else (),
             )
         except ValueError as error:
             raise UsageError(f"the run '{variant.label}': {error}") from None
+
+
+def _label(variant: Variant) -> str:
+    return f"other side's {variant.label}" if variant.elsewhere else variant.label

@@ -32,6 +32,7 @@ class Subject:
 class Intents:
     """What a launch is for, in no version's keys. A field at its default leaves the config alone."""
 
+    like: dict[str, Value] = field(default_factory=dict)  # another stack's settings, as far as this has them
     contained: bool = False  # write below the output folder only, and report to no tracking service
     most_steps: int | None = None  # unless a flag gives the steps
     longest_sequence: int | None = None  # unless a flag gives the length
@@ -40,6 +41,7 @@ class Intents:
     layout: tuple[str, ...] | None = None  # no parallelism but what these flags ask for
     plain: bool = False  # no converters, compilation, recomputation, offloading or swapping
     comparable: bool = False  # hooks run, made-up batches fit, and no loss depends on how a batch is split
+    uncompiled: bool = False
     float32: bool = False
     least_adam_eps: float | None = None
     seeded: bool = False  # a seed, where the config has none
@@ -91,11 +93,12 @@ class ParityProbe:
     without: str = ""  # parameters whose gradients are zeroed
     zeroed: str = ""  # parameters that are zero
     detached: str = ""  # modules that pass no gradient back
+    traced: str = ""  # the module whose operators are recorded
     renamed: dict[str, str] = field(default_factory=dict)  # both by the ending of a parameter's name
     fused: dict[str, Fusion] = field(default_factory=dict)
 
 
-PROBE_NAMES = ("batches", "state", "optimizer", "final_weights", "updates", "validation", "initial")
+PROBE_NAMES = ("batches", "state", "optimizer", "final_weights", "updates", "validation", "initial", "cost")
 
 
 def check_probe_names(names: Collection[str]) -> None:
@@ -116,7 +119,9 @@ class Train:
     nudge: float = 0.0  # moves the trainer's own starting weights by up to this share
     stop_after: int | None = None
     epoch: int | None = None  # the data set is cut to this many rows
+    lines: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by file: those to note as they run
     cut_idle: bool = False
+    held: str = ""  # a pattern for the weights and buffers that are kept from moving, to take a defect out
     keep_buffers: bool = False  # through a pipeline's shape inference, to take a defect out
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
 
@@ -449,6 +454,37 @@ class Stored:
     size: int
 
 
+INCOMING = "incoming"  # among an operator's inputs: the gradient that its module gets
+
+
+@dataclass(frozen=True)
+class Operator:
+    """All its calls from one line in one step."""
+
+    key: str
+    name: str
+    file: str
+    line: int
+    function: str
+    node: str  # autograd's, in the backward pass
+    sums: Numbers  # of its result's values, of their sizes, and of their squares
+    inputs: tuple[str, ...] = ()  # the keys of the operators that fed it
+    role: str = ""  # "output" or "input's gradient", if the module hands its result on
+
+
+@dataclass(frozen=True)
+class Cost:
+    step: int
+    counts: dict[str, dict[str, float]]  # by quantity, then by module
+
+
+@dataclass(frozen=True)
+class Ran:
+    file: str
+    line: int
+    place: str  # a module, or a part of the run
+
+
 @dataclass(frozen=True)
 class Tensors:
     step: int
@@ -458,6 +494,7 @@ class Tensors:
     modules: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     end_of_text: int | None = None
     has_positions: bool = False
+    operators: tuple[Operator, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -488,8 +525,8 @@ class Exit:
     emulated: tuple[str, ...] = ()
 
 
-Stepwise = Step | Batch | State | Tensors | Update | Validation
-_Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved
+Stepwise = Step | Batch | State | Tensors | Update | Validation | Cost
+_Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved | Ran
 Record = Hello | Resolved | Building | Built | Start | Stepwise | _Seen | End | Error | Exit
 
 
@@ -557,6 +594,7 @@ class Inspections:
 @dataclass(frozen=True)
 class ExportFindings:
     problem: str = ""  # why nothing could be compared
+    unloaded: tuple[str, ...] = ()  # a sentence for each kind of tensor that transformers could not place
     foreign: str = ""  # a parameter that transformers has no place for
     error: float = 0.0  # of the logits
     noise: float = 0.0

@@ -82,7 +82,7 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
 
     resolving.on_parse(request.source, subject.entry, parsed)
     if journal:
-        from .probes import attaching, blanks
+        from .probes import attaching, blanks, lines
         from .titan.trainer import View, on_trainer
 
         def attach(view: View) -> None:
@@ -90,6 +90,8 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
                 attaching.attach(view, request, report(resolutions[-1].record(view.config)), journal)
 
         blanks.install()
+        if request.lines:
+            lines.watch(request.lines, journal)
         on_trainer(lambda: journal.write(Building()), attach)
     if request.cut_idle:
         _cut_final_sleep()

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,9 @@ from titancheck.errors import UsageError
 FORMAT_1 = Path(__file__).with_name("baseline_format_1.json")  # frozen: every later release must open it
 
 
-def test_format_1_opens_whole_and_is_written_the_same(tmp_path):
+def test_format_1_opens_whole_and_is_written_as_format_2(tmp_path):
     save(tmp_path / "b.json", load(FORMAT_1))
-    assert (tmp_path / "b.json").read_text() == FORMAT_1.read_text()
+    assert load(tmp_path / "b.json") == json.loads(FORMAT_1.read_text()) | {"format": 2, "counts": {}}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_fewer_steps_fail():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format": 1', '"format": 2', "Upgrade"),
+        ('"format": 1', '"format": 3', "Upgrade"),
         ("2.4e-06", "null", "damaged"),
         ("2.4e-06", "Infinity", "a finite number"),
         ("2.4e-06", "2.4e06", "0.4 at most"),

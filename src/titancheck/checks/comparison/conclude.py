@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from titancheck.checks.comparison.compare import LOGITS, Comparison, compare
+from titancheck.checks.comparison.compare import LOGITS, SCALE, Comparison, compare
 from titancheck.checks.comparison.explain import explain
+from titancheck.checks.comparison.origin import LOSS, describe, first_module, first_operator
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
 from titancheck.checks.defects import Defect, gone
-from titancheck.checks.noise import SMALLEST_SCALE_SEEN
-from titancheck.checks.trial import some
+from titancheck.checks.noise import FLOAT32, SMALLEST_SCALE_SEEN
+from titancheck.checks.trial import LaunchFailed, some
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 
@@ -54,23 +55,39 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
             return verdict("failed", gone(listed_by_version[0]))
         notes += [f"the known defect {defect.id} does not show here" for defect in scaling + local]
         if found.too_noisy:
-            return verdict("failed", _too_noisy(found))
+            return verdict("failed", too_noisy(found))
         if shown:
             story = explain(whole, ours, other, sides.against)
             return verdict("known_defect", f"{story}\nknown defect {shown[0]}", whole)
         return verdict("passed", found.summary(sides.against))
     story = explain(found, ours, other, sides.against)
     if not (scaling or _could_be(local, found)):
-        return verdict("failed", story)
+        return verdict("failed", traced(story, found, sides, {}))
     # With the defects taken out of both sides, or acted out on the other, all must agree.
     out = _taking_out(local)
     factors = tuple(_factor(scaling, ours, size) for size in tokens_by_step(other).values())
     pair = sides.ours(**out), sides.other(**out, **({"factors": factors} if scaling else {}))
     rest, listed = excusing(compare(*pair, whole.tolerances)), "; ".join(map(str, scaling + local))
     if rest.first_step or rest.too_noisy:
-        story = explain(rest, *pair, sides.against) if rest.first_step else _too_noisy(rest)
+        story = explain(rest, *pair, sides.against) if rest.first_step else too_noisy(rest)
+        story = story if scaling else traced(story, rest, sides, out)
         return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest)
     return verdict("known_defect", f"{story}\nknown defect {listed}")
+
+
+def traced(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:
+    """With the operator at which the module to blame departs. That takes a launch on each side."""
+    in_the_model = any(one.kind in (LOGITS, "gradient", SCALE) for one in found.failures)
+    origin = first_module(found, sides.ours(**changed), sides.other(**changed)) if in_the_model else None
+    # In 16 bits, nearly any two results match to within the tolerance.
+    if not origin or origin.module == LOSS or found.tolerances.typical > FLOAT32.ceiling:
+        return story
+    try:
+        pair = sides.ours(**changed, traced=origin.module), sides.other(**changed, traced=origin.module)
+    except LaunchFailed:
+        return f"{story}\nits operators could not be traced: see the log"
+    operator = first_operator(origin, *pair, found.tolerances.typical)
+    return f"{story}\n{describe(operator)}" if operator else story
 
 
 def _could_be(local: Sequence[Defect], found: Comparison) -> bool:
@@ -90,7 +107,7 @@ def _taking_out(local: Sequence[Defect]) -> dict[str, Any]:
     return {field: "|".join(f"(?:{one})" for one in each) for field, each in patterns.items() if each}
 
 
-def _too_noisy(found: Comparison) -> str:
+def too_noisy(found: Comparison) -> str:
     return (
         f"too noisy to judge: a gradient {SMALLEST_SCALE_SEEN:.0%} too large or too small could go unseen "
         f"in {some(found.too_noisy)}\ncompute in float32, or give each step more tokens"

@@ -1,13 +1,16 @@
 """Words for a failed comparison: what differs first, where it starts, and the pattern."""
 
 import statistics
+from collections.abc import Collection
 
 from titancheck.cases.matrix import DEGREES
 from titancheck.checks.comparison.compare import LOGITS, SCALARS, SCALE, Comparison, Difference
-from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, digests, tokens_by_step
+from titancheck.checks.comparison.origin import first_module
+from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, tokens_by_step
 from titancheck.checks.noise import OF_A_SUM
 from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.worker.protocol import Tensors
 
 _HINTS = {
     "clipped gradient": "the gradients agree before clipping: look at the gradient norm and the clipping",
@@ -33,7 +36,7 @@ def explain(found: Comparison, ours: Records, reference: Records, against: str) 
         return (
             f"{len(wrong)} of {total} gradients have another scale than in {against}: {furthest.name} is "
             f"{furthest.ratio:.3f} × as large (tolerance {tolerances.of(furthest):.1%})\n"
-            f"parameters: {some(list(reversed(wrong)), 5)}"
+            f"parameters: {some(_last_first(wrong, found), 5)}"
         )
     if kind in KINDS:
         subject = f"all {total} {kind}s" if len(wrong) == total else f"{len(wrong)} of {total} {kind}s"
@@ -59,14 +62,23 @@ def explain(found: Comparison, ours: Records, reference: Records, against: str) 
             f"by up to {largest.error:.1e}"
             f"{' in ' + largest.name if largest.name else ''} (tolerance {tolerances.of(largest):.0e})"
         ]
+    origin = None if kind in _HINTS and found.gradients else first_module(found, ours, reference)
+    lines += origin.lines if origin else []
     if kind in KINDS and len(wrong) < total:
-        lines.append(f"parameters: {some(list(reversed(wrong)), 5)}")
-    lines += (
-        [_HINTS[kind]]
-        if kind in _HINTS and found.gradients
-        else _origin(ours, reference, step, tolerances.typical)
-    )
+        lines.append(f"parameters: {some(_last_first(wrong, found), 5)}")
+    if kind in _HINTS and found.gradients:
+        lines.append(_HINTS[kind])
+    elif not origin and ours.ranks[0].the(Tensors).modules:
+        lines.append(
+            "the modules' outputs and their gradients agree: "
+            "look at how the parameters' gradients are formed and reduced"
+        )
     return "\n".join(lines)
+
+
+def _last_first(names: Collection[str], found: Comparison) -> list[str]:
+    """In the order of the backward pass, in which a wrong gradient spreads."""
+    return [name for name in dict.fromkeys(one.name for one in reversed(found.differences)) if name in names]
 
 
 def _mismatch(unmatched: list[Difference]) -> str:
@@ -114,27 +126,3 @@ def _size_named(ratio: float, ours: Records, more: dict[str, int], tolerance: fl
             if size > 1 and abs(ratio / value - 1) <= tolerance + OF_A_SUM:
                 return form
     return ""
-
-
-def _origin(ours: Records, other: Records, step: int, tolerance: float) -> list[str]:
-    when = ""
-    if ours.built.layout["pp"] > 1 and step == 1:
-        step, when = 2, " at step 2"  # the first has no digests
-    for kind, words, order in (("output", "output", 1), ("gradient", "output's gradient", -1)):
-        found, wanted = digests(ours, step, kind), digests(other, step, kind)
-        shared = [name for name in wanted if name in found]
-        if not shared:
-            return []
-        for name in shared[::order]:
-            if not (error := found[name].distance(wanted[name])) <= tolerance:
-                size = found[name].size / wanted[name].size
-                how = (
-                    f"has {_number(size)} × the reference's size"
-                    if abs(size - 1) > error / 2
-                    else f"differs by {error:.0e}"
-                )
-                return [f"first module to depart{when}: {name}, whose {words} {how}"]
-    return [
-        "the modules' outputs and their gradients agree: "
-        "look at how the parameters' gradients are formed and reduced"
-    ]

@@ -3,6 +3,7 @@ name: titancheck
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, labeled, unlabeled]
   schedule:
     - cron: "17 2 * * *"
   workflow_dispatch:
@@ -33,6 +34,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # for the merge base
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -41,6 +43,11 @@ jobs:
           pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
           pip install "titancheck[cpu]"
       - name: Run
+        env:
+          # A trainer in this repository is held against the pull request's merge base.
+          TITANCHECK_AGAINST: @AGAINST@
+          # With this label, a change of the numbers is shown and passes.
+          TITANCHECK_ACCEPT: ${{ contains(github.event.pull_request.labels.*.name, 'numbers-change') && '*' || '' }}
         run: titancheck run out --backend cpu --shard ${{ matrix.shard }}/${{ strategy.job-total }}
       - uses: actions/upload-artifact@v6
         if: always()

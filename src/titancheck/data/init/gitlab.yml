@@ -17,6 +17,16 @@ titancheck-cpu:
   extends: .titancheck
   parallel: 2
   timeout: 30 minutes
+  variables:
+    GIT_DEPTH: 0
+    # A trainer in this repository is held against the merge request's merge base.
+    TITANCHECK_AGAINST: @AGAINST@
+  rules:
+    # With this label, a change of the numbers is shown and passes.
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_LABELS =~ /numbers-change/
+      variables:
+        TITANCHECK_ACCEPT: "*"
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
     - python3 -m pip install "titancheck[cpu]"
     - titancheck run "out/shards/$CI_NODE_INDEX" --backend cpu --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL"

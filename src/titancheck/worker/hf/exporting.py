@@ -1,5 +1,6 @@
 """Holds a Hugging Face export, as transformers loads it, to the weights that the trainer ended with."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -33,17 +34,14 @@ def answer(question: CompareExport) -> ExportFindings:
     truth = {name: tensor.to(types[0]).float() for name, tensor in exact.items()}
     declared = models.build(architecture, truth)
     if (trouble := models.trouble_with(declared, truth)).foreign or trouble.problem:
-        return ExportFindings(trouble.problem, trouble.foreign)
+        return ExportFindings(trouble.problem, foreign=trouble.foreign)
 
     has_config = (export / "config.json").exists()
     config = transformers.AutoConfig.from_pretrained(export) if has_config else declared.config
     loaded, loading = _load(export, config)
-    for kind in ("missing", "unexpected", "mismatched"):
-        if names := sorted(map(str, loading[f"{kind}_keys"])):
-            return ExportFindings(
-                f"transformers finds {len(names)} {kind} tensors, the first being {names[0]}"
-            )
-
+    unplaced = {
+        kind: sorted(map(str, loading[f"{kind}_keys"])) for kind in ("missing", "unexpected", "mismatched")
+    }
     found, generator = loaded.state_dict(), torch.Generator().manual_seed(0)
     tokens = torch.randint(config.vocab_size, (2, question.length), generator=generator)
     step, wanted = torch.finfo(torch.float32).eps, models.logits(declared, truth, tokens)
@@ -57,15 +55,25 @@ def answer(question: CompareExport) -> ExportFindings:
     return ExportFindings(
         error=distance(models.with_epsilons(loaded, architecture)(tokens).logits),
         noise=distance(models.logits(declared, nudged, tokens)),
+        unloaded=tuple(
+            f"transformers finds {len(names)} {kind} tensors: {', '.join(_kinds(names))}"
+            for kind, names in unplaced.items()
+            if names
+        ),
         tensors=len(truth),
         # A small tensor may have kept a wider type than the matrices.
         wrong=tuple(
             name
             for name, one in truth.items()
-            if not (name in found and torch.equal(found[name].to(types[0]).float(), one))
+            if name not in unplaced["missing"]
+            and not (name in found and torch.equal(found[name].to(types[0]).float(), one))
         ),
         transformers=transformers.__version__,
     )
+
+
+def _kinds(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names))
 
 
 def _read(folder: str) -> Weights:

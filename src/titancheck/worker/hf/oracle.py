@@ -12,8 +12,8 @@ import torch
 
 from .. import protocol
 from ..journal import Journal
-from ..probes import inputs, modules, routing, shards
-from ..protocol import Built, Oracle, Resolved, Step, Stored, Tensors, Trouble
+from ..probes import inputs, modules, operators, routing, shards
+from ..protocol import Built, Operator, Oracle, Resolved, Step, Stored, Tensors, Trouble
 from ..titan.batches import IGNORED
 from . import model as models
 from .weights import Weights, for_transformers, their_name
@@ -69,6 +69,7 @@ class _Oracle:
         named = {
             name: theirs[their_name(name, family)] for name in names if their_name(name, family) in theirs
         }
+        self.tracer = operators.Tracer(named, self.asked.traced) if self.asked.traced else None
         self.activity = modules.Activity(named, lambda: False)
         modules.detach(
             {name: one for name, one in named.items() if ".router." not in name}, self.asked.detached
@@ -88,7 +89,8 @@ class _Oracle:
             np.arange(asked.global_batch), self.length, step, asked, vocabulary, like.end_of_text
         )
         tokens, loss, rows = int((labels != IGNORED).sum()), 0.0, max(1, _TOKENS_AT_ONCE // self.length)
-        with self.ties.step(step):
+        traced: list[Operator] = []
+        with self.ties.step(step), self.tracer.tracing(traced) if self.tracer else contextlib.nullcontext():
             for at in range(0, len(labels), rows):
                 positions = batch["positions"][at : at + rows]
                 documents = (positions == 0).cumsum(1)
@@ -108,7 +110,11 @@ class _Oracle:
         kept = list(self._gradients(step))
         np.save(self.journal.path(f"step{step}.npy"), np.concatenate([vector for _, vector in kept]))
         self.journal.write(Step(step, loss, loss, None, (), 0.0))
-        self.journal.write(Tensors(step, tuple(entry for entry, _ in kept), tokens, self.activity.take()))
+        self.journal.write(
+            Tensors(
+                step, tuple(entry for entry, _ in kept), tokens, self.activity.take(), operators=tuple(traced)
+            )
+        )
 
     def _gradients(self, step: int) -> Iterator[tuple[Stored, np.ndarray]]:
         for name, weight in self.now.items():

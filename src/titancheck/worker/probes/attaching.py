@@ -8,7 +8,20 @@ from ..protocol import Resolved, Train
 from ..titan import facts
 from ..titan.find import NotFound
 from ..titan.trainer import View
-from . import batches, chance, initial, inputs, parity, progress, state, updates, validation
+from . import (
+    batches,
+    chance,
+    cost,
+    initial,
+    inputs,
+    lines,
+    parity,
+    progress,
+    shards,
+    state,
+    updates,
+    validation,
+)
 
 
 def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> None:
@@ -20,6 +33,8 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
     probes: dict[str, Callable[[], None]] = {}
     if stop := request.stop_after:
         probes["stop_after"] = lambda: progress.stop_after(view, stop)
+    if request.held:
+        probes["held"] = lambda: inputs.hold(view, request.held)
     if "batches" in names:
         probes["batches"] = lambda: batches.attach(view, resolved.config, journal)
     if "state" in names or "optimizer" in names:
@@ -36,6 +51,10 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
         probes["updates"] = lambda: updates.attach(view, resolved.config, journal)
     if "validation" in names and resolved.settings.get("validation.enable"):
         probes["validation"] = lambda: validation.attach(view, journal)
+    if "cost" in names:
+        probes["cost"] = lambda: cost.attach(view, journal)
+    if request.lines:
+        lines.name_modules(shards.named_modules(view.model_parts))
     if request.nudge:
         probes["nudge"] = lambda: inputs.nudge_first_weights(view, request.nudge)
     if asked := request.parity:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from ..protocol import ParityProbe
 from ..titan.batches import IGNORED, Rows
 from ..titan.trainer import View
 from . import shards
+from .wrapping import around
 
 
 def weights(shard: shards.Shard, name: str, step: int, asked: ParityProbe) -> np.ndarray:
@@ -85,6 +87,29 @@ def rows_at(
         "positions": np.arange(length) - np.maximum.accumulate(starts, axis=1),
     }
     return {name: torch.from_numpy(one) for name, one in inputs.items()}, torch.from_numpy(labels)
+
+
+def hold(view: View, pattern: str) -> None:
+    """The parameters that match get a gradient of zero, and the buffers keep their values."""
+
+    def matching(tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        return [tensor for name, tensor in tensors.items() if re.search(pattern, name)]
+
+    @around(*view.clip)
+    def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
+        for parameter in matching(shards.parameters(view.model_parts)):
+            if parameter.grad is not None:
+                shards.local(parameter.grad).zero_()
+        return clip(*args, **kwargs)
+
+    @around(view.trainer, "train_step")
+    def _step(run: Any, *args: Any, **kwargs: Any) -> Any:
+        buffers = list(map(shards.local, matching(shards.saved_buffers(view.model_parts))))
+        before = [one.clone() for one in buffers]
+        outcome = run(*args, **kwargs)
+        for buffer, value in zip(buffers, before, strict=True):
+            buffer.copy_(value)
+        return outcome
 
 
 def nudge_first_weights(view: View, nudge: float) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from ..journal import Journal
-from ..protocol import Built, Fusion, ParityProbe, Resolved, Stored, Tensors
+from ..protocol import Built, Fusion, Operator, ParityProbe, Resolved, Stored, Tensors
 from ..titan import batches, facts, trainer
 from ..titan.find import optional
-from . import inputs, kinks, modules, routing, shards, widening
+from . import inputs, kinks, modules, operators, routing, shards, widening
 from .wrapping import around
 
 
@@ -28,6 +28,8 @@ def attach(
     arrays: list[np.ndarray] = []
     index: list[Stored] = []
     tokens = [0]
+    if view.device.type != "cpu":
+        widening.use_every_bit()
     if asked.soft_relu:
         kinks.soften_relu()
     if asked.wide:
@@ -88,6 +90,7 @@ def attach(
     # Hooks, or a wrapper around torch.topk, would break a compiled graph.
     compiled = config.compiled
     activity = modules.Activity({} if compiled else named, trainer.is_replaying)
+    tracer = operators.Tracer(named, asked.traced) if asked.traced else None
     ties = None if compiled else routing.Ties(view.model_parts, trainer.is_router, asked, journal)
 
     @around(view.trainer, "train_step")
@@ -97,7 +100,12 @@ def attach(
             shards.local(parameter).copy_(drawn(name, parameter))
         for _, buffer, start in biases():
             shards.local(buffer).copy_(torch.from_numpy(start))
-        with ties.step(view.step) if ties else contextlib.nullcontext():
+        traced: list[Operator] = []
+        with contextlib.ExitStack() as watching:
+            if ties:
+                watching.enter_context(ties.step(view.step))
+            if tracer:
+                watching.enter_context(tracer.tracing(traced))
             outcome = run(*args, **kwargs)
         for name, parameter in shards.parameters(view.model_parts).items():
             keep("update", name, parameter, shards.values(parameter) - shards.values(drawn(name, parameter)))
@@ -106,7 +114,15 @@ def attach(
             keep("bias update", name, buffer, (shards.values(buffer) - start) * judged)
         np.save(journal.path(f"step{view.step}.npy"), np.concatenate(arrays))
         journal.write(
-            Tensors(view.step, tuple(index), tokens[0], activity.take(), make.end_of_text, make.has_positions)
+            Tensors(
+                view.step,
+                tuple(index),
+                tokens[0],
+                activity.take(),
+                make.end_of_text,
+                make.has_positions,
+                tuple(traced),
+            )
         )
         arrays.clear()
         index.clear()

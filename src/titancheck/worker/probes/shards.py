@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 
 from ..protocol import Fusion
@@ -27,11 +28,21 @@ def plain_name(name: str) -> str:
 
 
 def parameters(parts: Iterable[torch.nn.Module]) -> dict[str, torch.Tensor]:
-    return {
-        plain_name(name): parameter
-        for part in parts
-        for name, parameter in part.named_parameters(remove_duplicate=False)
-    }
+    """Those that are trained. After a forward pass alone, as in validation, FSDP leaves whole copies out."""
+    found = {}
+    for part in parts:
+        sharded = {id(getattr(one, "_unsharded_param", None)): one.sharded_param for one in _of_fsdp(part)}
+        for name, parameter in part.named_parameters(remove_duplicate=False):
+            found[plain_name(name)] = sharded.get(id(parameter), parameter)
+    return found
+
+
+def _of_fsdp(part: torch.nn.Module) -> Iterator[Any]:
+    for state in (one._get_fsdp_state() for one in part.modules() if isinstance(one, FSDPModule)):
+        groups = (
+            state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
+        )
+        yield from (one for group in groups if group for one in group.fsdp_params)
 
 
 def saved_buffers(parts: Iterable[torch.nn.Module]) -> dict[str, torch.Tensor]:

@@ -13,6 +13,13 @@ import torch
 _HALF = (torch.float16, torch.bfloat16)
 
 
+def use_every_bit() -> None:
+    """TF32 and HF32 multiply with 10 bits of float32's 23."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    if npu := getattr(torch, "npu", None):
+        npu.matmul.allow_hf32 = npu.conv.allow_hf32 = False
+
+
 def keep_float32(modules: Iterable[torch.nn.Module]) -> None:
     entered: list[contextlib.ExitStack] = []
     to = torch.Tensor.to

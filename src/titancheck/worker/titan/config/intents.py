@@ -37,6 +37,7 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
         return {} if key in flagged else {key: min(settings[key], most)}
 
     table: dict[str, Callable[[], Values]] = {
+        "like": lambda: _like(settings, intents.like),
         "most_steps": lambda: at_most("training.steps", intents.most_steps),
         "longest_sequence": lambda: at_most(
             "training.seq_len", _largest_divisor(settings["training.seq_len"], intents.longest_sequence or 1)
@@ -58,6 +59,7 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
                 "model.load_balance_loss": False,  # by its definition it depends on how a batch is split
             }
         ),
+        "uncompiled": lambda: present({"compile.enable": False}),
         "float32": lambda: {TYPES[1]: "float32", **present({TYPES[0]: "float32"})},
         "least_adam_eps": lambda: present(
             {"optimizer.eps": max(settings.get("optimizer.eps", 0), intents.least_adam_eps or 0)}
@@ -100,6 +102,16 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
     assert table.keys() == {field.name for field in dataclasses.fields(Intents)}
     stated = {name for name, value in children(intents) if value != getattr(Intents(), name)}
     return {name: values for name, values in table.items() if name in stated}
+
+
+def _like(settings: Settings, theirs: Values) -> Values:
+    """Without what names the other stack's own modules and converters."""
+    ours = settings.everything()
+    return {
+        key: value
+        for key, value in theirs.items()
+        if key in settings and value != ours[key] and not (key.startswith("job.") or CONVERTING.search(key))
+    }
 
 
 def _largest_divisor(length: int, most: int) -> int:

@@ -1,0 +1,66 @@
+"""The changed lines that ran where the two sides first depart."""
+
+import linecache
+from dataclasses import replace
+from pathlib import Path
+
+from titancheck.checks.controlled import Controlled
+from titancheck.checks.trial import Variant
+from titancheck.checks.verdict import Verdict
+from titancheck.worker.protocol import Intents, Ran
+
+MOST_SHOWN = 6
+_STEP_PLACES = ("optimizer", "metrics", "the loss", "the gradients")
+
+
+def shown(verdict: Verdict, launches: Controlled) -> Verdict:
+    trial, place = launches.trial, verdict.data["place"]
+    if not (changed := trial.changed_lines()):
+        return verdict
+    wanted = {
+        str(file): tuple(sorted(lines.in_functions | lines.at_import)) for file, lines in changed.items()
+    }
+    variant = Variant(
+        f"changed lines{launches.suffix}", launches.run, intents=Intents(uncompiled=True), lines=wanted
+    )
+    ran = [one for rank in trial.launch(variant).ranks for one in rank.all(Ran)]
+    # A warm process has imported the stack already, so those lines were not seen to run.
+    ran += [
+        Ran(one.file, line, one.place)
+        for one in ran
+        if not one.line
+        for line in sorted(changed[Path(one.file)].at_import)
+    ]
+    ranked = sorted((one for one in ran if one.line), key=lambda one: _remoteness(one.place, place))
+    if not ranked:
+        return replace(
+            verdict, detail=f"{verdict.detail}\nno changed line of Python ran: look at configs and data"
+        )
+    nearest = _remoteness(ranked[0].place, place)
+    lines = list(
+        dict.fromkeys(
+            (one.file, one.line) for one in ranked if _remoteness(one.place, place) <= max(nearest, 1)
+        )
+    )
+    heading = (
+        "changed lines that ran there",
+        "changed lines that ran as the trainer was built",
+        "changed lines that ran",
+    )
+    text = [verdict.detail, f"{heading[nearest]}:"]
+    for file, line in lines[:MOST_SHOWN]:
+        text.append(f"  {changed[Path(file)].name}:{line}: {linecache.getline(file, line).strip()}")
+    if len(lines) > MOST_SHOWN:
+        text.append(f"  and {len(lines) - MOST_SHOWN} more")
+    data = {**verdict.data, "lines": [[changed[Path(file)].name, line] for file, line in lines]}
+    return replace(verdict, detail="\n".join(text), data=data)
+
+
+def _remoteness(ran_in: str, place: str) -> int:
+    """0 at the place itself, 1 in what sets every place up, and 2 elsewhere."""
+    # A module's input may have been changed by a line of the block around it.
+    related = f"{ran_in}.".startswith(f"{place}.") or place.startswith(f"{ran_in}.")
+    in_a_module = place not in ("data", "initialisation", *_STEP_PLACES)
+    if related or (ran_in == "step" and place in _STEP_PLACES) or (ran_in == "backward" and in_a_module):
+        return 0
+    return 1 if ran_in == "set-up" else 2
