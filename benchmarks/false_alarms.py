@@ -1,4 +1,6 @@
-"""Healthy runs over seeds, layouts and both precisions: no check may fail. Prints how near parity came.
+"""Healthy runs over seeds, layouts and both precisions: no check may fail.
+
+Prints how near the comparisons came, and each known defect that showed.
 
 python benchmarks/false_alarms.py [FIRST_SEED [SEEDS]]
 """
@@ -26,14 +28,14 @@ LAYOUTS = {
 }
 
 
-def main(first=1, seeds=2):
+def main(first=1, seeds=3):
     cases = [
         OverrideDefinitions(
             [[*flags, f"--debug.seed {seed}", f"--training.mixed_precision_param {precision}"]],
             layout,
             f"{layout}-{precision}-{seed}",
             ranks,
-            checks=["default", *["resume"] * (seed == first)],
+            checks=["all"],
             precision="native",
             stack="torchtitan",
         )
@@ -48,11 +50,13 @@ def main(first=1, seeds=2):
             pair[1] for pair in case["checks"]["parity"]["data"].get("errors", {"": [0, 0]}).values()
         )
         shown = [
-            one for one in case["checks"].values() if one["name"] == "parity" or one["status"] == "failed"
+            one
+            for one in case["checks"].values()
+            if one["name"] in ("parity", "oracle") or one["status"] in ("failed", "known_defect")
         ]
         print(f"{name}: {case['status']}; median tolerance {tolerances[len(tolerances) // 2]:.1e}")
         print("".join(f"    {one['detail']}\n" for one in shown), end="")
-    alarms = [name for name, case in results.items() if case["status"] != "passed"]
+    alarms = [name for name, case in results.items() if case["status"] not in ("passed", "known_defect")]
     print(f"{len(alarms)} false alarms in {len(results)} healthy runs")
     return bool(alarms)
 

@@ -7,6 +7,7 @@ from titancheck.launch.records import Records
 from titancheck.launch.supervisor import Supervised
 from titancheck.launch.torchrun import torchrun_command
 from titancheck.runner.registry import Registry
+from titancheck.runner.tensors import load_tensors
 from titancheck.worker.protocol import Intents
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "Trial",
     "Variant",
     "Verdict",
+    "load_tensors",
     "torchrun_command",
 ]

@@ -17,7 +17,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--titancheck-out", metavar="DIR", help="write logs, results.json and junit.xml here")
     group.addoption("--titancheck-html", action="store_true", help="also write report.html")
+    group.addoption("--titancheck-emulate", action="store_true", help="run tests that need an NPU on the CPU")
     group.addoption("--titancheck-flags", default="{}", metavar="JSON", help="the flags of 'titancheck run'")
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.known_args_namespace.titancheck_emulate:
+        from titancheck.pytest_plugin import emulating
+
+        emulating.start(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -64,4 +64,7 @@ def test_the_workflows_commands_train_and_gate(shell):
     assert "3 passed" in (shell.folder / "step.md").read_text("utf-8")
     merged = store.load(shell.folder / "out/report")
     assert all((shell.folder / "out/report" / case.log).is_file() for case in merged.cases)
+    history = gitlab["titancheck-history"]["script"][-1]
+    shell(history)
+    assert "history of 3 cases in 2 runs" in shell(history)
     assert "'npu' is missing" in shell("titancheck report out/shards --require npu", expect=1)

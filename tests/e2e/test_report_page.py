@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from fake_history import commit, write_nights
 from playwright.sync_api import expect, sync_playwright
 
+from titancheck.cli import main
 from titancheck.report import store
 from titancheck.report.write import write_reports
 
@@ -118,3 +120,14 @@ def test_a_thousand_cases(show):
     expect(page.locator("details.case")).to_have_count(1000)
     page.locator("#search").fill("case0999")
     expect(page.locator("details.case:not([hidden]) .name b")).to_have_text(["case0999"])
+
+
+def test_the_history_shows_since_when_and_the_command(browser, tmp_path):
+    write_nights(tmp_path, 9, 12)
+    assert main(["report", "--history", str(tmp_path), "--out", str(tmp_path)]) == 0
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "history.html").as_uri())
+    expect(page.get_by_text(f"titancheck bisect {commit(5)} {commit(6)}")).to_be_in_viewport()
+    passed, failed = (one.bounding_box()["width"] for one in page.locator(".strip").first.locator("i").all())
+    assert passed / failed == pytest.approx(2, rel=0.05)
+    page.close()

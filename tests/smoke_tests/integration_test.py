@@ -29,8 +29,9 @@ EXPORT = ["--checkpoint.enable", "--checkpoint.last_save_in_hf"]
 
 NPU = {"stack": "torchtitan-npu", "backends": ["cpu", "npu"]}
 # `resume` goes to each way of storing or splitting a checkpoint, and `export` to each model that has one.
+# `oracle` goes to each model that transformers has.
 # `replicas` has nothing to compare where a layout shards every tensor.
-SHARDED = ["parity", "data"]
+SHARDED = ["parity", "data", "metrics", "effects", "init"]
 NUMERICS = [*SHARDED, "replicas"]
 
 
@@ -75,7 +76,7 @@ def generate_smoke_tests():
             [[LLAMA, *EXPORT]],
             "llama3 with FSDP",
             "llama3_fsdp",
-            checks=[*SHARDED, "export"],
+            checks=[*SHARDED, "export", "oracle"],
         ),
         OverrideDefinitions(
             [[LLAMA, "--parallelism.data_parallel_replicate_degree 2"]],
@@ -119,13 +120,13 @@ def generate_smoke_tests():
             [["--model.name deepseek_v3", "--parallelism.expert_parallel_degree 2"]],
             "DeepSeek-V3 with expert parallelism",
             "deepseek_v3_ep",
-            checks=NUMERICS,
+            checks=[*NUMERICS, "oracle"],
         ),
         OverrideDefinitions(
             [["--model.name qwen3", *EXPORT]],
             "qwen3 with FSDP",
             "qwen3_fsdp",
-            checks=[*SHARDED, "export"],
+            checks=[*SHARDED, "export", "oracle"],
         ),
         OverrideDefinitions(
             [[LLAMA, *SAVE], [LLAMA, *SAVE, "--training.steps 6"]],

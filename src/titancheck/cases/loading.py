@@ -74,7 +74,7 @@ def import_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # as for a script, its neighbours can be imported
-    _users_code(path, lambda: spec.loader.exec_module(module))  # type: ignore[union-attr]
+    users_code(path, lambda: spec.loader.exec_module(module))  # type: ignore[union-attr]
     return module
 
 
@@ -101,7 +101,7 @@ def suite_of(module: ModuleType, suite: str | None = None) -> Suite:
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     for build in map(known.__getitem__, chosen):
-        built = _users_code(path, build)
+        built = users_code(path, build)
         if not isinstance(built, list | tuple) or not all(hasattr(case, "override_args") for case in built):
             raise UsageError(f"{path}: {build.__name__}() must return a list of OverrideDefinitions.")
         cases += built
@@ -191,7 +191,7 @@ def _is_renaming(rule: object) -> bool:
     return isinstance(rule, str) or (isinstance(rule, Mapping) and _is_strings(rule.get("parts")))
 
 
-def _users_code(path: Path, call: Callable[[], Any]) -> Any:
+def users_code(path: Path, call: Callable[[], Any]) -> Any:
     try:
         return call()
     except UsageError:

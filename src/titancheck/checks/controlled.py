@@ -168,5 +168,7 @@ class Controlled:
         curves = {"case": plotted(ours.curve("loss")), "reference": plotted(sides.other().curve("loss"))}
         verdict = conclude(found, sides, self.trial.defects(self.run), self.trial.mode == "suite")
         return replace(
-            verdict, notes=(*notes, *verdict.notes), data={"curves": curves, "errors": found.errors}
+            verdict,
+            notes=(*notes, *verdict.notes),
+            data={**verdict.data, "curves": curves, "errors": found.errors},
         )

@@ -16,6 +16,7 @@ class Verdict:
     notes: tuple[str, ...] = ()  # settings that the check changed, and limits of this verdict
     # For plots: "curves" {label: {"steps": [...], "values": [...]}} holds losses,
     # "errors" {parameter: [relative error, tolerance]} the worst over steps.
+    # "sides" names the two launches whose tensors were compared.
     data: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

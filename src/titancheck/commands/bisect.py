@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from titancheck.cases.definition import ALL_CHECKS
+from titancheck.checks import changes
 from titancheck.checks.verdict import Verdict
 from titancheck.commands import verify
 from titancheck.errors import ExitCode, UsageError
@@ -28,7 +30,7 @@ class _Outcome:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("good", metavar="GOOD", help="a commit at which all was well")
     parser.add_argument("bad", metavar="BAD", nargs="?", default="HEAD", help="a later one (default: HEAD)")
-    verify.add_arguments(parser)
+    verify.add_config(parser)
     parser.set_defaults(out="test_reports/bisect")
 
 
@@ -42,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
     if not commits:
         raise UsageError(f"{args.bad} does not come after {args.good}. Name the earlier commit first.")
     with own_clone(checkout) as tree:
-        options = [*flags_of(settings), f"--stack={stack.name}", f"--against={good}"]
+        options = [*flags_of(settings), f"--stack={stack.name}"]
         return _Search(args, tree, good, options).run(commits)
 
 
@@ -58,7 +60,7 @@ class _Search:
         if last.refusal:
             raise UsageError(f"{self._title(commits[-1])} cannot run: {last.refusal}")
         if not last.failed:
-            _say(f"every check passes at {self._title(commits[-1])}: no number has moved")
+            _say(f"every check passes at {self._title(commits[-1])}")
             return ExitCode.PASSED
         self._sought = next(name for name in ("completes", "unchanged", *last.failed) if name in last.failed)
         if last.failed[self._sought].data.get("place") == "completes":
@@ -93,6 +95,8 @@ class _Search:
             f"--reference-ngpu={args.reference_ngpu}",
         ]
         command += [f"--checks={checks}"] if checks else []
+        if not checks or {ALL_CHECKS, *changes.CHECKS}.intersection(map(str.strip, checks.split(","))):
+            command.append(f"--against={self._good}")
         cwd, path = tree.moved(Path.cwd()), tree.search_path(os.environ.get("PYTHONPATH", ""))
         cwd.mkdir(parents=True, exist_ok=True)
         done = subprocess.run(

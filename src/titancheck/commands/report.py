@@ -10,7 +10,7 @@ from titancheck.errors import ExitCode, UsageError
 from titancheck.plan.settings import add_flags, load_settings
 from titancheck.report import comment, gate, markdown, store
 from titancheck.report.annotations import annotations
-from titancheck.report.clean import clean
+from titancheck.report.clean import clean, clean_text, inert
 from titancheck.report.index import write_index
 from titancheck.report.merge import merge
 from titancheck.report.model import Results
@@ -46,6 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--job-summary", action="store_true", help="append the summary to $GITHUB_STEP_SUMMARY")
     add("--annotations", action="store_true", help="print failures as GitHub Actions annotations")
     add("--comment", action="store_true", help="add or update a comment on the pull or merge request")
+    add(
+        "--history",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="only write history.html, from the many runs there",
+    )
     add("--index", type=Path, metavar="DIR", help="only write DIR/README.md, which lists the suites in DIR")
     add(
         "--not-run",
@@ -57,6 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.history:
+        return _history(args)
     if args.index:
         return _index(args)
     if args.not_run or not args.folders:
@@ -109,6 +118,20 @@ def _publish(results: Results, folder: Path, args: argparse.Namespace, thread: c
             file.write(f"\n{summary}\n")
     if thread:
         print(f"comment: {comment.publish(summary, thread)}")
+
+
+def _history(args: argparse.Namespace) -> int:
+    from titancheck.report import history, history_page  # Jinja is slow to import
+
+    if args.folders or args.index or args.not_run or any(getattr(args, name) for name in _GATE_OPTIONS[1:]):
+        raise UsageError("--history decides no gate, and takes nothing but --out. Make two commands of it.")
+    runs = history.read_runs(args.history)
+    tracks = history.tracks(runs)
+    page = history_page.write(tracks, len(runs), args.out or Path("test_reports/history"))
+    for track in (one for one in tracks if one.since):
+        print(inert(clean_text("\n  ".join(filter(None, [f"{track.name} {track.since}", track.bisect])))))
+    print(f"history of {len(tracks)} cases in {len(runs)} runs: {shown(page)}")
+    return ExitCode.PASSED
 
 
 def _index(args: argparse.Namespace) -> int:

@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-durations", action="store_true", help="record, beside the cases file, what --shard splits by")
     add("--changed-since", metavar="REF", help="only the cases that the stack's changes since REF can affect")
     add("--base", metavar="REF", help="run the failed cases again on this commit of the stack")
+    add("--checks", metavar="A,B", help="the checks to run, in place of each case's own")
+    add_debugging(parser)
     add_flags(parser)
     parser.epilog = "Trainer overrides after '--' apply to every case."
     parser.set_defaults(overrides=[])
@@ -30,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     passed_on.add_argument(
         "--lf", action="store_true", help="only the cases that failed in the last run into OUT"
     )
+
+
+def add_debugging(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pdb", action="store_true", help="open the debugger where a rank or a comparison fails"
+    )
+    parser.add_argument("-s", action="store_true", help="show the ranks' output as it comes")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +55,8 @@ def add_suite(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace, **more: Any) -> int:
     flags = vars(args) | more
+    if flags.get("checks") is not None:
+        flags["only_checks"] = [name.strip() for name in flags["checks"].split(",")]
     # Read here first, so that a mistake is reported at once, and before OUT is touched.
     settings = load_settings(flags)
     suite = suite_in(find_cases_file(settings.cases), settings, flags)

@@ -6,6 +6,7 @@ from typing import Any
 
 from titancheck.cases.definition import ALL_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
+from titancheck.commands.run import add_debugging
 from titancheck.plan.settings import USUAL_RANKS, add_flags, load_settings
 from titancheck.worker.protocol import Intents
 
@@ -14,6 +15,11 @@ MOST_STEPS = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_debugging(parser)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="test_reports/verify", metavar="DIR", help="the folder for logs and reports"
     )

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from titancheck.errors import UsageError
-from titancheck.launch.locks import lock, try_lock
+from titancheck.launch.locks import Waiter, lock, try_lock
 from titancheck.plan.fingerprint import digest_paths, digest_value
 
 _MANIFEST = "manifest.json"
@@ -32,6 +32,7 @@ class Cache:
         compute: Callable[[Path], bool],
         cancel: threading.Event | None = None,
         is_current: Callable[[Path], bool] = lambda _: True,
+        waiter: Waiter = Waiter(),
     ) -> bool:
         """Fill the empty folder `destination`, and say whether that was from the cache.
 
@@ -45,7 +46,7 @@ class Cache:
         with ExitStack() as held:
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(lock(entry.with_suffix(".lock"), cancel))
+                held.enter_context(lock(entry.with_suffix(".lock"), cancel, waiter))
             except OSError as error:
                 raise UsageError(
                     f"cannot use the cache in {self._folder.parent}: {error.strerror}. "

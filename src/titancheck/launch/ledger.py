@@ -39,11 +39,12 @@ class Seat:
 
     def __init__(self, folder: Path, backend: str, ticket: Ticket) -> None:
         self._folder = folder
-        self._file = folder / f"{backend}.v1.json"
+        self._file = folder / f"{backend}.v2.json"
         self._ticket = ticket
         self._pipe = _pipe_of(folder, ticket)
         self._bell: int | None = None
         self.queue_length = 0
+        self.holders = ""
 
     def ask(self) -> tuple[int, ...]:
         """The ticket's devices, or none yet. Joins the queue, also if someone has cleared the folder."""
@@ -56,6 +57,7 @@ class Seat:
             if all(ticket.name != self._ticket.name for ticket in queue):
                 queue.append(self._ticket)
         self.queue_length = len(queue)
+        self.holders = ", ".join(ticket.owner for ticket in queue if ticket.devices)
         return next((ticket.devices for ticket in queue if ticket.name == self._ticket.name), ())
 
     def called(self, seconds: float) -> bool:

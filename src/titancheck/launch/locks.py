@@ -3,8 +3,9 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,16 @@ _POLL_SECONDS = 0.01
 
 class Cancelled(Exception):
     """The run was stopped while this caller waited for its turn."""
+
+
+@dataclass(frozen=True)
+class Waiter:
+    name: str = ""  # what others are told while this one holds what they want
+    tell: Callable[[str], None] = lambda holders: None  # called while it waits
+
+    @property
+    def holder(self) -> str:
+        return f"{self.name or 'a launch'} of process {os.getpid()}"
 
 
 @contextmanager
@@ -69,12 +80,17 @@ def _is_free(file: BinaryIO) -> bool:
 
 
 @contextmanager
-def lock(path: Path, cancel: threading.Event | None = None) -> Iterator[None]:
+def lock(path: Path, cancel: threading.Event | None = None, waiter: Waiter | None = None) -> Iterator[None]:
     cancel = cancel or threading.Event()
     while True:
         with try_lock(path) as held:
             if held:
+                if waiter:
+                    path.write_text(waiter.holder, "utf-8")
                 yield
                 return
+        if waiter:
+            with suppress(FileNotFoundError):
+                waiter.tell(path.read_text("utf-8", "replace"))
         if cancel.wait(_POLL_SECONDS):
             raise Cancelled

@@ -5,12 +5,12 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
 from titancheck.launch.ledger import FOLDER_VARIABLE, Seat, pool_folder
-from titancheck.launch.locks import Cancelled
+from titancheck.launch.locks import Cancelled, Waiter
 from titancheck.launch.schedule import Ticket
 from titancheck.plan.visibility import only_devices
 
@@ -59,13 +59,18 @@ class Pool:
         priority: float = 0.0,
         cancel: threading.Event | None = None,
         megabytes: int | None = None,
+        waiter: Waiter = Waiter(),
     ) -> Iterator[Lease]:
         """Wait for room. `megabytes` is the host memory of all ranks together, and counts on cpu only."""
-        seat = Seat(self._folder, self._backend, self._ticket(ranks, priority, megabytes))
+        seat = Seat(
+            self._folder,
+            self._backend,
+            replace(self._ticket(ranks, priority, megabytes), owner=waiter.holder),
+        )
         with ExitStack() as held:
             held.callback(seat.leave)
             try:
-                devices = _wait(seat, cancel or threading.Event())
+                devices = _wait(seat, cancel or threading.Event(), waiter)
             except OSError as error:
                 raise UsageError(
                     f"cannot keep the device pool in {self._folder}: {error.strerror}. "
@@ -100,10 +105,11 @@ class Pool:
         }
 
 
-def _wait(seat: Seat, cancel: threading.Event) -> tuple[int, ...]:
+def _wait(seat: Seat, cancel: threading.Event, waiter: Waiter) -> tuple[int, ...]:
     while not cancel.is_set():
         if devices := seat.ask():
             return devices
+        waiter.tell(seat.holders)
         # A holder that was killed calls nobody, so look again now and then; a long queue shares that work.
         again = time.monotonic() + max(0.25, 0.05 * seat.queue_length)
         while not (seat.called(_CANCEL_SECONDS) or cancel.is_set() or time.monotonic() > again):

@@ -18,6 +18,7 @@ class Ticket:
     budget: int = 0  # what all running tickets may need together
     overtaken: int = 0
     devices: tuple[int, ...] = ()  # empty while it waits
+    owner: str = ""
 
     @property
     def overdue(self) -> bool:

@@ -6,14 +6,16 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from titancheck.launch.console import Console
 from titancheck.launch.job import Job, Running
 from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import read_records
 from titancheck.worker.logfile import HEAD_BYTES
-from titancheck.worker.protocol import Exit, Hello
+from titancheck.worker.protocol import PAUSED, Exit, Hello
 
 _POLL_SECONDS = 0.01
 _LOOK_SECONDS = 0.2
@@ -23,8 +25,8 @@ _LAST_WORDS_SECONDS = 3.0
 class _Tail:
     """Copies a growing file to the case's log, whole lines at a time, each with a prefix."""
 
-    def __init__(self, path: Path, prefix: bytes) -> None:
-        self.path, self._prefix, self._offset = path, prefix, 0
+    def __init__(self, path: Path, prefix: bytes, echo: Callable[[bytes], None] | None) -> None:
+        self.path, self._prefix, self._offset, self._echo = path, prefix, 0, echo
 
     def copy(self, log: BinaryIO, to_the_end: bool = False) -> None:
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as source:
@@ -37,7 +39,15 @@ class _Tail:
             self._offset += len(text)
             if text:  # torch prefixes its own tracebacks in the same way
                 lines = (b"\n" + text.removesuffix(b"\n")).replace(b"\n" + self._prefix, b"\n")
-                log.write(lines.replace(b"\n", b"\n" + self._prefix)[1:] + b"\n")
+                lines = lines.replace(b"\n", b"\n" + self._prefix)[1:] + b"\n"
+                log.write(lines)
+                if self._echo:
+                    self._echo(lines)
+
+
+def is_paused(folder: Path) -> bool:
+    """Whether a rank of that launch is in the debugger."""
+    return any(folder.glob(f"{PAUSED}*"))
 
 
 def _await_writer(source: BinaryIO) -> None:
@@ -59,13 +69,16 @@ def watch(
     cancel: threading.Event,
     local: bool,
     cold: bool = False,
+    console: Console = Console(),
 ) -> tuple[int, str, float]:
-    """The exit code, why we stopped it if we did, and the seconds that it ran outside a queue.
+    """The exit code, why we stopped it if we did, and the seconds that it ran outside a queue and a debugger.
 
     A `cold` launch gets `hang_timeout` more for its imports, which cost a forked one nothing.
     """
-    tails = [_Tail(job.folder / f"rank{rank}.log", b"[rank%d]: " % rank) for rank in range(job.ranks)]
-    tails.append(_Tail(job.log, b""))
+    tails = [
+        _Tail(job.folder / f"rank{rank}.log", b"[rank%d]: " % rank, console.echo) for rank in range(job.ranks)
+    ]
+    tails.append(_Tail(job.log, b"", console.echo))
     signs = [tail.path for tail in tails] + [job.folder / f"rank{rank}.jsonl" for rank in range(job.ranks)]
     began = moved = looked = launched = time.monotonic()
     seen, stopped = 0, ""
@@ -76,6 +89,8 @@ def watch(
                     raise Cancelled
                 if (now := time.monotonic()) - looked < _LOOK_SECONDS:
                     continue
+                if console.terminal and is_paused(job.folder):
+                    began, moved = began + now - looked, now
                 looked = now
                 for tail in tails:
                     tail.copy(log)

@@ -18,11 +18,14 @@ from titancheck.cases.selection import excluded, named, with_needs
 from titancheck.errors import UsageError, describe_os_error
 from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
+from titancheck.pytest_plugin.debugging import console_of
 from titancheck.pytest_plugin.item import CaseItem
 from titancheck.pytest_plugin.owed import Owed
 from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, run_id, say
 from titancheck.pytest_plugin.scope import Scope, share
+from titancheck.report.clean import clean_text, inert
 from titancheck.report.model import CaseResult
+from titancheck.runner.mistakes import OUR_BUG
 from titancheck.runner.session import Session
 
 NAME = "titancheck-conductor"
@@ -160,7 +163,11 @@ class Conductor:
         if threading.current_thread() is threading.main_thread():
             self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
         session = self._session = Session(
-            request.settings, request.out, request.flags.get("mode", "suite"), run_id(self._config)
+            request.settings,
+            request.out,
+            request.flags.get("mode", "suite"),
+            run_id(self._config),
+            console_of(self._config),
         )
         self._closing.callback(session.close)
         for item in items:
@@ -176,7 +183,10 @@ class Conductor:
         self._closing.callback(self._remember_durations)
         if is_worker(self._config):
             return
-        threads = ThreadPoolExecutor(request.settings.jobs or session.engines.pool.default_jobs)
+        watched = session.engines.console.post_mortem or session.engines.console.echo
+        threads = ThreadPoolExecutor(
+            request.settings.jobs or (1 if watched else session.engines.pool.default_jobs)
+        )
         self._closing.callback(threads.shutdown, cancel_futures=True)
         self._closing.callback(session.engines.cancel.set)
         self._futures = {
@@ -191,6 +201,7 @@ class Conductor:
             if self._refusal:
                 raise self._refusal
             result = self._await(item)
+            findings.our_bug |= any(one.data.get(OUR_BUG) for one in result.checks)
         except (UsageError, OSError) as error:
             findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
             item.session.shouldstop = "bad usage"
@@ -226,12 +237,10 @@ class Conductor:
                 ended = []
             if recorder:  # items take turns, so an interrupt would lose the cases that ended out of turn
                 recorder.keep([one.result() for one in ended if not (one.cancelled() or one.exception())])
+            if any(trial.paused for trial in list(self._session.active.values())):
+                beat = time.monotonic() + HEARTBEAT_SECONDS
             if time.monotonic() > beat:
-                doing = (
-                    f"{name} ({trial.doing or 'waiting'})"
-                    for name, trial in dict(self._session.active).items()
-                )
-                say(self._config, f"still running: {', '.join(doing)}")
+                say(self._config, inert(clean_text(f"still running: {'; '.join(self._session.doing())}")))
                 beat = time.monotonic() + HEARTBEAT_SECONDS
         return awaited.result()
 

@@ -39,11 +39,13 @@ def ranks_in_session() -> int:
 def prepare_stack() -> "Stack":
     """Ready this process for the chosen stack and backend. Call it in conftest.py, before its imports."""
     from titancheck.plan.interpreter import find_stack
+    from titancheck.runner.registry import Registry
     from titancheck.worker.prepare import prepare
 
     try:
         target = _target()
         stack = find_stack(target, load_settings().stack)
+        os.environ.update(Registry(load_settings()).operators_variable())
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     prepare(target.backend, stack.uses_npu)

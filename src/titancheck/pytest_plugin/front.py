@@ -65,6 +65,7 @@ def run_pytest(suite: Suite, out: Path, flags: Mapping[str, Any], extra: Sequenc
         f"--titancheck-out={out}",
         "--titancheck-html",
         f"--titancheck-flags={json.dumps(dict(flags))}",
+        *(["-s"] if flags.get("s") else []),
         *extra,
     ]
     with patch.dict(os.environ):

@@ -8,6 +8,7 @@ import pytest
 
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite
+from titancheck.pytest_plugin.debugging import examine
 from titancheck.pytest_plugin.request import RESULT, request_of
 from titancheck.report.model import CaseResult
 from titancheck.report.store import case_to_json
@@ -29,6 +30,8 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         request, result = request_of(self.config), self._outcome(self)
         self.user_properties.append((RESULT, case_to_json(result)))
+        if result.status == "failed" and request.flags.get("pdb"):
+            examine(result, request.out)
         if result.status == "failed" or (result.status == "flaky" and request.settings.fail_on_flaky):
             pytest.fail(describe_failure(result, request.out), pytrace=False)
         if result.status == "known_defect":

@@ -108,9 +108,17 @@ def account(case: CaseResult) -> list[str]:
         lines += [f"  at {call}" for call in found.chain]
         if found.advice:
             lines += f"next: {found.advice}".splitlines()
+    if case.status == "failed":
+        lines += overrides(case)
     if case.on_base:
         lines.append(f"base: {ON_BASE.get(case.on_base, case.on_base)}")
     return lines + attempts(case)
+
+
+def overrides(case: CaseResult) -> list[str]:
+    if len(case.overrides) > 1:
+        return [f"overrides of run {number}: {run or 'none'}" for number, run in enumerate(case.overrides, 1)]
+    return [f"overrides: {run}" for run in case.overrides if run]
 
 
 def attempts(case: CaseResult) -> list[str]:

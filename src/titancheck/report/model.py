@@ -61,6 +61,7 @@ class CaseResult:
     # With --base: "new", "failing" (for the same cause), "failing_differently" or "unknown".
     on_base: str = ""
     inputs: Mapping[str, str] = field(default_factory=dict)  # digests of what it read besides the stack
+    overrides: tuple[str, ...] = ()  # of each run, as a shell would take them
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:

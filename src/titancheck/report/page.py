@@ -26,24 +26,29 @@ SIGNS = {"passed": "✓", "failed": "✕", "flaky": "↻", "known_defect": "!", 
 _SQUARES = {"G": ("green", "right place"), "Y": ("yellow", "wrong place"), "X": ("grey", "not in the word")}
 
 
-def render(results: Results, folder: Path) -> str:
-    """`results` must be clean."""
-    cases = sorted(results.cases, key=lambda case: STATUSES.index(case.status))
-    script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": explain.duration, "words": explain.status_words, "link": _link}
-    environment.filters |= {"shorten": shorten}
-    environment.globals |= {"id": id, "explain": explain, "figures": _figures, "check_status": _check_status}
-    environment.globals |= {"signs": SIGNS, "repro": lambda case: repro_command(case, folder)}
+    found.filters |= {"duration": explain.duration, "words": explain.status_words, "link": _link}
+    found.filters |= {"shorten": shorten}
+    found.globals |= {"id": id, "explain": explain, "figures": _figures, "check_status": _check_status}
+    return found
+
+
+def render(results: Results, folder: Path) -> str:
+    """`results` must be clean."""
+    cases = sorted(results.cases, key=lambda case: STATUSES.index(case.status))
+    script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
+    templates = environment()
+    templates.globals |= {"signs": SIGNS, "repro": lambda case: repro_command(case, folder)}
     checks = Counter(check.name for case in results.cases for check in case.checks)
     unit = "slot" if results.environment.get("backend") == "cpu" else "device"
-    return environment.get_template("report.html").render(
+    return templates.get_template("report.html").render(
         results=results,
         cases=cases,
         number={id(case): index for index, case in enumerate(cases)},

@@ -98,5 +98,5 @@ def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diag
 
 
 def diagnose_verdict(verdict: Verdict) -> Diagnosis:
-    kind, advice = _WRONG.get(verdict.name, ("unknown", ""))
+    kind, advice = _WRONG.get(verdict.name, ("code", ""))
     return Diagnosis(kind, verdict.detail.partition("\n")[0], advice, signature=verdict.name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from titancheck.launch.cache import Cache
+from titancheck.launch.console import Console
 from titancheck.launch.job import Job, Launcher
 from titancheck.launch.pool import Pool
 from titancheck.launch.ports import reserve_ports
@@ -25,10 +26,15 @@ T = TypeVar("T")
 
 class Engines:
     def __init__(
-        self, settings: Settings, target: Target, registry: Registry, cancel: threading.Event | None = None
+        self,
+        settings: Settings,
+        target: Target,
+        registry: Registry,
+        cancel: threading.Event | None = None,
+        console: Console = Console(),
     ) -> None:
         registry.require_launcher(settings.launcher)
-        self.settings, self.target = settings, target
+        self.settings, self.target, self.console = settings, target, console
         self.cancel = cancel or threading.Event()
         self.pool = Pool(target.backend, target.devices)
         self.cache = Cache(settings.cache_root, settings.cache_megabytes, not settings.no_cache)
@@ -43,7 +49,7 @@ class Engines:
 
     def for_target(self, settings: Settings, target: Target) -> "Engines":
         """Others that are cancelled with these, and that wait for the same devices."""
-        other = Engines(settings, target, self._registry, self.cancel)
+        other = Engines(settings, target, self._registry, self.cancel, self.console)
         other.notes = self.notes
         other.pool = self.pool if target.backend == self.target.backend else other.pool
         return other

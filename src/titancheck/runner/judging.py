@@ -8,9 +8,12 @@ from titancheck.checks import completes, defects
 from titancheck.checks.trial import Blocked, Check, LaunchFailed, is_asked_for, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
+from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import Records
 from titancheck.report.model import CaseResult, Evidence
+from titancheck.runner import mistakes
 from titancheck.runner.diagnose import crashed_natively, diagnose_launch, diagnose_verdict, stack_dumps
+from titancheck.runner.repro import write_replay
 from titancheck.runner.trial import CaseTrial, require_probes
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.signatures import Signatures
@@ -28,31 +31,20 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
     elif first.status == "failed":
         diagnoses.append(Diagnosis("code", first.detail, "Look at what the run loaded, and at its steps."))
     verdicts = [_allowing_for_defects(trial, first)]
-    named = trial.plan.case.checks
     for check in checks:
-        unasked = not is_asked_for(trial, check.name)
-        if unasked and (first.status == "failed" or not (check.by_default and check.by_default(trial))):
-            continue
         if first.status == "failed":
-            verdicts.append(Verdict(check.name, "not_run", "the case did not complete"))
+            if is_asked_for(trial, check.name):
+                verdicts.append(Verdict(check.name, "not_run", "the case did not complete"))
             continue
-        try:
-            verdict = _apply(check, trial)
-            if verdict.status == "not_run" and check.name in named:
-                raise UsageError(f"it judged nothing: {verdict.detail}. Take {check.name} out of the checks.")
-            verdicts.append(verdict)
-        except LaunchFailed as failure:
-            verdicts.append(_known_crash(trial, Verdict(check.name, "failed", str(failure)), failure.records))
-            if verdicts[-1].status == "failed":
-                diagnoses.append(_explain_launch(trial, failure.records, signatures))
-        except Blocked as error:
-            verdicts.append(Verdict(check.name, "failed", f"blocked: {error}"))
-            diagnoses.append(Diagnosis("environment", str(error), _BLOCKED))
-        except UsageError as error:
-            verdicts.append(Verdict(check.name, "failed", str(error)))
-            diagnoses.append(Diagnosis("environment", str(error), ""))
-        else:
-            diagnoses += [diagnose_verdict(verdicts[-1])] if verdicts[-1].status == "failed" else []
+        asked_before = len(trial.replays)
+        if not (outcome := _outcome(check, trial, signatures)):
+            continue
+        verdict, diagnosis = outcome
+        if verdict.status == "failed":
+            if not diagnoses:
+                _write_replay(trial, verdict, asked_before)
+            diagnoses.append(diagnosis or diagnose_verdict(verdict))
+        verdicts.append(verdict)
     for verdict in verdicts:
         trial.say(f"{verdict.name} {verdict.status}: {verdict.detail}")
     status, reason = worst(verdicts).status, ""
@@ -87,6 +79,43 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
         spans=tuple(trial.spans),
         evidence=_evidence(trial),
     )
+
+
+def _outcome(
+    check: Check, trial: CaseTrial, signatures: Callable[[], Signatures]
+) -> tuple[Verdict, Diagnosis | None] | None:
+    """None for a check that this case does not get."""
+    try:
+        if not (is_asked_for(trial, check.name) or (check.by_default and check.by_default(trial))):
+            return None
+        verdict = mistakes.as_a_verdict(check, _apply(check, trial))
+        if verdict.status == "not_run" and check.name in trial.plan.case.checks:
+            raise UsageError(f"it judged nothing: {verdict.detail}. Take {check.name} out of the checks.")
+        return verdict, None
+    except LaunchFailed as failure:
+        verdict = _known_crash(trial, Verdict(check.name, "failed", str(failure)), failure.records)
+        failed = verdict.status == "failed"
+        return verdict, _explain_launch(trial, failure.records, signatures) if failed else None
+    except Blocked as error:
+        return Verdict(check.name, "failed", f"blocked: {error}"), Diagnosis(
+            "environment", str(error), _BLOCKED
+        )
+    except UsageError as error:
+        return Verdict(check.name, "failed", str(error)), Diagnosis("environment", str(error), "")
+    except BaseException as error:  # sys.exit and pytest.skip too
+        stops_the_run = Cancelled | KeyboardInterrupt | (OSError if mistakes.is_ours(check) else Cancelled)
+        if isinstance(error, stops_the_run):
+            raise
+        return mistakes.explained(check, error)
+
+
+def _write_replay(trial: CaseTrial, verdict: Verdict, asked_before: int) -> None:
+    """Of the launch that the verdict compared, else of the last that its check asked for."""
+    asked = trial.replays[asked_before:]
+    compared = [one for one in asked if one.folder.name == verdict.data.get("sides", [""])[0]]
+    if failing := compared or asked:
+        launches = list({one.folder: one for one in trial.replays}.values())
+        write_replay(trial.plan, verdict.name, launches[: launches.index(failing[-1]) + 1])
 
 
 def _fails_verify(trial: CaseTrial, verdict: Verdict) -> bool:

@@ -1,11 +1,13 @@
 """The checks and launchers that can be named, and the hook through which a project adds its own."""
 
+import functools
 import importlib
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, DEFAULT_CHECKS
-from titancheck.cases.loading import import_file
+from titancheck.cases.loading import import_file, users_code
 from titancheck.checks import (
     baseline,
     changes,
@@ -29,7 +31,7 @@ from titancheck.launch.slurm import SlurmLauncher
 from titancheck.launch.ssh import SshLauncher
 from titancheck.launch.torchrun import TorchrunLauncher
 from titancheck.plan.settings import Settings
-from titancheck.worker.protocol import check_probe_names
+from titancheck.worker.protocol import ADDED_OPERATORS, check_probe_names
 
 HOOK = "titancheck_register"
 
@@ -63,18 +65,21 @@ class Registry:
         }
         self._has_other_side = settings.has_other_side
         self.signatures = list(settings.signatures)
+        self._operators: list[Path] = []
         for plugin in settings.plugins:
             try:
                 module = (
                     import_file(Path(plugin)) if plugin.endswith(".py") else importlib.import_module(plugin)
                 )
-            except ImportError as error:
+            except UsageError:
+                raise
+            except Exception as error:
                 raise UsageError(
                     f"cannot import the plugin '{plugin}': {error}. Name a module or a .py file."
                 ) from None
             if not hasattr(module, HOOK):
                 raise UsageError(f"the plugin '{plugin}' has no {HOOK}(registry). Define it.")
-            getattr(module, HOOK)(self)
+            users_code(Path(module.__file__ or plugin), functools.partial(getattr(module, HOOK), self))
 
     def add_check(self, check: Check) -> None:
         if check.name in (*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS):
@@ -92,6 +97,15 @@ class Registry:
 
     def add_signatures(self, path: Path) -> None:
         self.signatures.append(path)
+
+    def add_operators(self, path: Path) -> None:
+        if not Path(path).is_file():
+            raise UsageError(f"no file of operators at {path}. Check the path.")
+        self._operators.append(Path(path).absolute())
+
+    def operators_variable(self) -> dict[str, str]:
+        """How a rank learns of them."""
+        return {ADDED_OPERATORS: os.pathsep.join(map(str, self._operators))} if self._operators else {}
 
     def checks_named(self, names: Sequence[str]) -> list[Check]:
         """Those that follow `completes`, which every case gets."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import shlex
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from titancheck.cases.arguments import to_argv
 from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
 from titancheck.checks import changes, export
@@ -19,6 +21,7 @@ from titancheck.checks.findings import Findings
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.files import write_atomic
+from titancheck.launch.console import Console
 from titancheck.launch.locks import lock
 from titancheck.launch.records import read_records
 from titancheck.plan.backend import find_target
@@ -57,7 +60,14 @@ def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[s
 
 
 class Session:
-    def __init__(self, settings: Settings, out: Path, mode: str = "suite", run_id: str = "") -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        out: Path,
+        mode: str = "suite",
+        run_id: str = "",
+        console: Console = Console(),
+    ) -> None:
         """Sessions with one `run_id`, such as xdist's workers, share their results."""
         self.settings, self.out, self.mode = settings, out.absolute(), mode
         self.registry = Registry(settings)
@@ -71,7 +81,7 @@ class Session:
         if self.registry.signatures:
             self._signatures()  # a malformed file is refused before anything starts
         self._find_stack = functools.cache(functools.partial(find_stack, self.target))
-        self.engines = Engines(settings, self.target, self.registry)
+        self.engines = Engines(settings, self.target, self.registry, console=console)
         self._other = OtherSide(self.engines) if settings.has_other_side else None
 
     @property
@@ -81,6 +91,15 @@ class Session:
     @property
     def environment(self) -> dict[str, Any]:
         return describe_environment(self.target, self.stacks)
+
+    def doing(self) -> list[str]:
+        """For each case that has begun, or that waits for another."""
+        active = dict(self.active)
+        found = [f"{name} ({trial.doing or 'starting'})" for name, trial in active.items()]
+        for plan in self.plans.values():
+            if needs := [need for need in plan.case.needs if need in active]:
+                found.append(f"{plan.name} (waits for the output of {', '.join(needs)})")
+        return found
 
     def plan(self, case: OverrideDefinitions, suite: Suite, config_path: Path | None = None) -> Plan:
         try:
@@ -95,6 +114,8 @@ class Session:
         plan = self.plans[case.test_name] = make_plan(
             case, suite, settings, self.target, self._find_stack, self.out
         )
+        if plan.stack and plan.stack.uses_npu and (added := self.registry.operators_variable()):
+            plan = self.plans[plan.name] = replace(plan, env={**plan.env, **added})
         remember(plan.env)
         if self._other and plan.stack:
             self._other.plan(plan)  # a side that does not exist is refused before anything starts
@@ -250,6 +271,7 @@ class Session:
             ranks=plan.case.ngpu,
             log=f"{plan.name}/test.log",
             repro=f"{plan.name}/repro.sh",
+            overrides=tuple(shlex.join(to_argv(run)) for run in plan.runs),
             inputs=inputs.of_the_project(plan),
             attempts=tuple(attempts),
         )

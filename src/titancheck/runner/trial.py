@@ -1,6 +1,7 @@
 """One attempt at one case: its own launches, and those that its checks ask for."""
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -13,11 +14,13 @@ from titancheck.checks.completes import find_flaw
 from titancheck.checks.defects import Defect, matching
 from titancheck.checks.trial import Blocked, ChangedLines, LaunchFailed, Variant
 from titancheck.errors import UsageError
+from titancheck.launch.console import Console
 from titancheck.launch.job import Job
+from titancheck.launch.locks import Waiter
 from titancheck.launch.nodes import remote_lease
 from titancheck.launch.pool import Lease, Pool
 from titancheck.launch.records import Records, read_records
-from titancheck.launch.watch import watch
+from titancheck.launch.watch import is_paused, watch
 from titancheck.plan.backend import REMOTE_LAUNCHERS
 from titancheck.plan.fingerprint import Fingerprint
 from titancheck.plan.planning import Plan, rank_environment
@@ -26,7 +29,8 @@ from titancheck.report.model import Span
 from titancheck.runner import inputs
 from titancheck.runner.engines import Engines
 from titancheck.runner.other_side import OtherSide
-from titancheck.worker.protocol import Built, Question, Resolved, Train, dumps, loads, spec_text
+from titancheck.runner.repro import Replay
+from titancheck.worker.protocol import DEBUGGED, Built, Question, Resolved, Train, dumps, loads, spec_text
 from titancheck.worker.redact import redact
 
 T = TypeVar("T")
@@ -60,6 +64,9 @@ class CaseTrial:
         self.launches: list[Records] = []
         self.spans: list[Span] = []
         self.launcher = self.doing = ""
+        self.replays: list[Replay] = []  # this side's, in the order in which checks asked for them
+        self._replays: dict[str, Replay] = {}  # by label
+        self._running: Path | None = None
         self.log = plan.folder / "test.log"
         self._stack, self._engines, self._defects = plan.stack, engines, list(defects)
         self._priority, self._since = priority, since
@@ -68,6 +75,10 @@ class CaseTrial:
         self._there, self.other_side = other.plan(plan) if other else (None, "")
         self._done: list[tuple[Variant, Records | Blocked | LaunchFailed]] = []
         self._timeout = self._time_left = plan.case.timeout or engines.settings.timeout
+
+    @property
+    def paused(self) -> bool:
+        return self._running is not None and is_paused(self._running)
 
     def run_own(self, probes: Collection[str]) -> None:
         """The case's runs as written, up to the first that does not complete."""
@@ -87,6 +98,8 @@ class CaseTrial:
             except (Blocked, LaunchFailed) as failure:
                 outcome = failure
             self._done.append((variant, outcome))
+        if replay := self._replays.get(_label(variant)):
+            self.replays.append(replay)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -99,6 +112,9 @@ class CaseTrial:
         dump = folder / "dump" if variant.elsewhere else self.dump_for(variant.dump or folder.name)
 
         def compute() -> None:
+            if not variant.elsewhere:
+                ranks = variant.ranks or self.plan.case.ngpu
+                self._replays[variant.label] = Replay(folder, dump, ranks, variant.env, dump.exists())
             records = self._launch(variant, folder, dump, own=False)
             for intent, why in records.resolved.unapplied.items() if records.resolved else ():
                 raise Blocked(f"the intent '{intent}' of the run '{records.label}' was not applied: {why}")
@@ -132,7 +148,7 @@ class CaseTrial:
             compute()
             whole = inputs.with_launches(now, plan, [folder], sources, since)
             (folder / "fingerprint.json").write_text(dumps(whole), "utf-8")
-            return not whole.unsure
+            return not (whole.unsure or (folder / DEBUGGED).exists())  # a person may have changed anything
 
         def is_current(kept: Path) -> bool:
             return not loads(Fingerprint, (kept / "fingerprint.json").read_bytes()).difference(now, plan.cwd)
@@ -141,9 +157,18 @@ class CaseTrial:
         key = (
             f"{now.key} with coverage" if self.settings.stack_coverage and not variant.elsewhere else now.key
         )
-        if self._engines.cache.fetch(key, folder, compute_and_describe, self._engines.cancel, is_current):
+        waiter = self._waiter(_label(variant), "the same launch, which is being run by")
+        if self._engines.cache.fetch(
+            key, folder, compute_and_describe, self._engines.cancel, is_current, waiter
+        ):
             self.say(f"{_label(variant)}: from the cache")
         return True
+
+    def _waiter(self, label: str, what: str) -> Waiter:
+        def tell(holders: str) -> None:
+            self.doing = f"{label} waits for {what} {holders.replace(f' of process {os.getpid()}', '')}"
+
+        return Waiter(f"{self.plan.name} ({label})", tell)
 
     def _side(self, variant: Variant) -> tuple[Plan, Engines, float]:
         """With the moment from which its code must stay as it is."""
@@ -195,18 +220,31 @@ class CaseTrial:
         nnodes = self.settings.nnodes if ranks % self.settings.nnodes == 0 else 1
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
         chosen = engines.launcher(plan.stack, variables, plan.cwd, plan.launcher if own else None)
-        with chosen as (name, launcher), self._lease(name, ranks, engines) as lease:
-            request = self._request(variant, folder, dump, name)
+        self.doing = f"{label} waits for {plan.stack.name} to be imported"
+        with chosen as (name, launcher), self._lease(name, ranks, engines, label) as lease:
+            local = nnodes == 1 and name in ("warm", "torchrun")
+            console = engines.console if name not in REMOTE_LAUNCHERS else Console(echo=engines.console.echo)
+            request = replace(
+                self._request(variant, folder, dump, name),
+                terminal=console.terminal,
+                post_mortem=console.post_mortem,
+            )
             spec.write_text(spec_text(plan.stack.on(plan.target.backend), request), "utf-8")
             job = Job(
                 plan.target, plan.stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
             )
             self.say(f"{label}: {ranks} rank{'s' * (ranks > 1)}, launcher {name}")
-            self.doing, began = label, time.time()
+            self.doing, self._running, began = label, folder, time.time()
             limits = (self._time_left if own else self._timeout, self.settings.hang_timeout)
-            local = nnodes == 1 and name in ("warm", "torchrun")
             code, stopped, seconds = watch(
-                launcher.start(job), job, self.log, *limits, engines.cancel, local, cold=name == "torchrun"
+                launcher.start(job),
+                job,
+                self.log,
+                *limits,
+                engines.cancel,
+                local,
+                name == "torchrun",
+                console,
             )
         if own:
             self._time_left, self.launcher = self._time_left - seconds, name
@@ -217,12 +255,17 @@ class CaseTrial:
         return self.launches[-1]
 
     @contextlib.contextmanager
-    def _lease(self, launcher: str, ranks: int, engines: Engines) -> Iterator[Lease]:
+    def _lease(self, launcher: str, ranks: int, engines: Engines, label: str) -> Iterator[Lease]:
         backend, devices = engines.target.backend, self.plan.devices
         placed = bool(devices) and backend != "cpu"  # by a scenario
         pool = Pool(backend, devices) if placed else engines.pool
         remote = launcher in REMOTE_LAUNCHERS
-        with remote_lease() if remote else pool.lease(ranks, self._priority, self._engines.cancel) as lease:
+        waiter = self._waiter(label, f"{'cores or memory' if backend == 'cpu' else 'devices'}, held by")
+        with (
+            remote_lease()
+            if remote
+            else pool.lease(ranks, self._priority, self._engines.cancel, waiter=waiter) as lease
+        ):
             in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
             yield replace(lease, env={**lease.env, **in_order})
 

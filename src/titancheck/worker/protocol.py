@@ -109,11 +109,16 @@ def check_probe_names(names: Collection[str]) -> None:
 
 # Requests
 
+ADDED_OPERATORS = "TITANCHECK_NPU_OPERATORS"  # the files with a project's own, separated as in PATH
+REPLAY = "TITANCHECK_REPLAY"  # set by repro.sh: a folder that takes the place of the launch's own
+PAUSED = "paused"  # with a rank's number, a file in the records' folder while that rank is in the debugger
+DEBUGGED = "debugged"  # another, which stays
+
 
 @dataclass(frozen=True)
 class Train:
     source: Source
-    records: str = ""  # the folder for them; repro.sh records nothing
+    records: str = ""  # the folder for them, if anything is recorded
     probes: tuple[str, ...] = ()
     parity: ParityProbe | None = None
     nudge: float = 0.0  # moves the trainer's own starting weights by up to this share
@@ -124,6 +129,8 @@ class Train:
     held: str = ""  # a pattern for the weights and buffers that are kept from moving, to take a defect out
     keep_buffers: bool = False  # through a pipeline's shape inference, to take a defect out
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
+    terminal: str = ""  # the device on which a debugger may prompt
+    post_mortem: bool = False
 
     def __post_init__(self) -> None:
         check_probe_names(self.probes)

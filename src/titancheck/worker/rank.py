@@ -1,5 +1,6 @@
 """One rank's life: adapt from outside, run the stack's entry module, and record how it ended."""
 
+import bdb
 import faulthandler
 import os
 import runpy
@@ -10,20 +11,21 @@ import sys
 import time
 import traceback
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
-from . import linecov, loads
+from . import debugger, linecov, loads
 from .journal import Journal
 from .prepare import prepare
-from .protocol import Building, Error, Exit, Hello, Resolved, Subject, Train
+from .protocol import REPLAY, Building, Error, Exit, Hello, Resolved, Subject, Train
 from .redact import redact
 from .titan import converters, epochs
 from .titan.config import resolving
 
 
 def train(subject: Subject, request: Train) -> int:
-    if not request.records:
-        _run_entry(subject, request, None)
+    if not request.records or REPLAY in os.environ:
+        _replay(subject, request)
         return 0
     folder, rank = Path(request.records), int(os.environ["RANK"])
     _send_output_to(folder / f"rank{rank}.log")
@@ -46,12 +48,25 @@ def train(subject: Subject, request: Train) -> int:
     except BaseException as error:
         journal.write(Error(_describe(error), time.time()))
         traceback.print_exc()
+        if request.post_mortem and request.terminal and not isinstance(error, bdb.BdbQuit):
+            debugger.post_mortem(request.terminal, folder, _describe(error), error.__traceback__)
         code = 1
     finally:
         linecov.stop()
     loads.note_edited_libraries()
     journal.write(Exit(code, _emulated()))
     return code
+
+
+def _replay(subject: Subject, request: Train) -> None:
+    """Under repro.sh, whose terminal the ranks share."""
+    journal = None
+    if request.records:
+        folder = Path(os.environ[REPLAY], Path(request.records).name)
+        folder.mkdir(exist_ok=True)
+        journal = Journal(folder, int(os.environ["RANK"]))
+    terminal = os.ttyname(0) if os.isatty(0) else ""
+    _run_entry(subject, replace(request, terminal=terminal, cut_idle=False), journal)
 
 
 def _describe(error: BaseException) -> str:
@@ -65,6 +80,9 @@ def _describe(error: BaseException) -> str:
 def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> None:
     sys.argv = [subject.entry, *request.source.argv]
     prepare(subject.backend, subject.uses_npu)
+    debugger.install(request.terminal, journal.folder if journal else None)
+    if request.terminal:
+        debugger.lift_timeouts()
     resolutions: list[resolving.Resolution] = []
 
     def report(resolved: Resolved) -> Resolved:

@@ -14,6 +14,8 @@ SOME = (
     "data_rewinds_on_second_resume",
     "q_and_k_not_permuted",
     "weight_decay_ignored",
+    "gradients_never_cleared",
+    "attention_sees_the_future",
 )
 DDP_FIXED = [["train.py", "loss.backward()", "(loss * parallel_dims.dp_replicate).backward()"]]
 
@@ -21,9 +23,9 @@ DDP_FIXED = [["train.py", "loss.backward()", "(loss * parallel_dims.dp_replicate
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    healthy = replace(case_for("weight_decay_ignored", ["baseline"]), test_name="healthy")
+    healthy = replace(case_for("gradients_never_cleared", ["baseline"]), test_name="healthy")
     done, _ = run_cases(
-        folder, [healthy, case_for("weight_decay_ignored", [])], command=("baseline", "record")
+        folder, [healthy, case_for("gradients_never_cleared", [])], command=("baseline", "record")
     )
     assert done.returncode == 0
     planted = [

@@ -6,39 +6,20 @@ import math
 import os
 import re
 import warnings
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
-import pytest
 import torch
 
-VARIABLE = "TORCH_NPU_WHEEL_DIR"
-DEFAULT = Path(__file__).parents[3] / "third_party" / "torch_npu_wheel"
-SCHEMAS = "csrc/aten/npu_native_functions_by_codegen.yaml"
+from titancheck.worker.npu import schema
+
 KERNELS = "op_plugin/meta/_meta_registrations.py"
 DOCS = "_op_plugin_docs.py"
 
 
 def find():
-    """The torch_npu folder: the one that was named, else the unpacked wheel, else an installed one."""
-    places = [Path(os.environ.get(VARIABLE) or DEFAULT) / "torch_npu"]
-    if not os.environ.get(VARIABLE) and (installed := PathFinder.find_spec("torch_npu")):
-        places += map(Path, installed.submodule_search_locations)
-    for place in places:
-        if all((place / name).is_file() for name in (SCHEMAS, KERNELS, DOCS)):
-            return place
-    pytest.fail(
-        f"the torch-npu wheel is not unpacked at {places[0].parent}. Run 'sh build.sh -s', which fetches it, "
-        f"or unzip the wheel anywhere and set {VARIABLE} to the folder that holds torch_npu/.",
-        pytrace=False,
-    )
-
-
-def schemas(root):
-    lines = re.findall(r"^[- ] func: (\w+)(\(.*)$", (root / SCHEMAS).read_text("utf-8"), re.MULTILINE)
-    return {name: name + rest for name, rest in lines}
+    return schema.find(Path(__file__).parents[3])
 
 
 def docs(root):

@@ -1,3 +1,5 @@
+import os
+import queue
 import shutil
 import socket
 import subprocess
@@ -11,6 +13,7 @@ import pytest
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
 from titancheck.launch.ledger import Seat
+from titancheck.launch.locks import Waiter
 from titancheck.launch.pool import Cancelled, Pool
 from titancheck.launch.schedule import Ticket
 
@@ -58,7 +61,7 @@ def test_threads_never_share_a_device_and_leave_nothing_behind(folder):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(40)))
-    assert [path.name for path in folder.iterdir()] == ["cuda.v1.json"]
+    assert [path.name for path in folder.iterdir()] == ["cuda.v2.json"]
 
 
 def test_higher_priority_goes_first(folder):
@@ -111,7 +114,7 @@ def test_a_dead_waiter_is_in_nobodys_way(folder, overtaken):
     narrow.leave()
     assert wide.called(0) and wide.ask() == (0, 1)
     wide.leave()
-    assert [path.name for path in folder.iterdir()] == ["cuda.v1.json"]
+    assert [path.name for path in folder.iterdir()] == ["cuda.v2.json"]
 
 
 def test_a_waiter_outlives_a_cleared_folder_and_a_damaged_queue(folder):
@@ -121,7 +124,7 @@ def test_a_waiter_outlives_a_cleared_folder_and_a_damaged_queue(folder):
         until_queued(folder, 2)
         shutil.rmtree(folder, ignore_errors=True)
         assert waiting.result(20).devices == (0,)
-    (folder / "cuda.v1.json").write_text('[{"name": 1}]\n')
+    (folder / "cuda.v2.json").write_text('[{"name": 1}]\n')
     assert take(pool, 1).devices == (0,)
 
 
@@ -157,3 +160,15 @@ def test_a_reserved_or_listening_port_is_not_handed_out():
         server = socket.create_server(("127.0.0.1", port))
     with server, pytest.raises(UsageError, match="no port is free"), ports.reserve_ports(only):
         pass
+
+
+def test_a_waiter_is_told_who_holds_the_devices():
+    pool, told = Pool("cuda", (0,)), queue.SimpleQueue()
+
+    def wait():
+        with pool.lease(1, waiter=Waiter("second", told.put)):
+            pass
+
+    with ThreadPoolExecutor(1) as threads, pool.lease(1, waiter=Waiter("first (parity)")):
+        threads.submit(wait)
+        assert told.get(timeout=30) == f"first (parity) of process {os.getpid()}"

@@ -45,10 +45,12 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     shown = erratic if len(found.failures) < len(whole.failures) else []
     notes = [f"a known defect shows too, {defect}" for defect in shown if found.first_step]
 
-    def verdict(status: str, detail: str, about: Comparison = found) -> Verdict:
+    def verdict(
+        status: str, detail: str, about: Comparison = found, pair: Sequence[Records] = (ours, other)
+    ) -> Verdict:
         if status == "failed":
             detail += _suspects(defects, about)
-        return Verdict(sides.check, status, detail, about.first_step, tuple(notes))
+        return Verdict(sides.check, status, detail, about.first_step, tuple(notes), kept(pair))
 
     if not found.first_step:
         if must_show and (listed_by_version := [defect for defect in scaling + local if not defect.code]):
@@ -71,8 +73,13 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     if rest.first_step or rest.too_noisy:
         story = explain(rest, *pair, sides.against) if rest.first_step else too_noisy(rest)
         story = story if scaling else traced(story, rest, sides, out)
-        return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest)
+        return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest, pair)
     return verdict("known_defect", f"{story}\nknown defect {listed}")
+
+
+def kept(pair: Sequence[Records]) -> dict[str, Any]:
+    """For a verdict's data: where the tensors lie that were compared."""
+    return {"sides": [records.folder.name for records in pair]}
 
 
 def traced(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import linecache
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from titancheck.checks.comparison.compare import SCALE, Comparison
 from titancheck.checks.comparison.tensors import Digest, digests
@@ -97,7 +98,8 @@ def describe(operator: Operator) -> str:
             f" in {operator.function}" if written else f" in {operator.node}, the backward pass of the line"
         )
     source = linecache.getline(operator.file, operator.line).strip()
-    return f"first operator to differ: {name} at {operator.file}:{operator.line}\n  {source}".rstrip()
+    file = operator.file.removeprefix(f"{Path.cwd()}/")
+    return f"first operator to differ: {name} at {file}:{operator.line}\n  {source}".rstrip()
 
 
 def _departure(found: Digest, wanted: Digest, tolerance: float) -> str:

@@ -10,6 +10,7 @@ from titancheck.checks.verdict import Verdict
 from titancheck.worker.protocol import Intents, Ran
 
 MOST_SHOWN = 6
+_WHERE = (" there", " as the trainer was built", "")  # by remoteness
 _STEP_PLACES = ("optimizer", "metrics", "the loss", "the gradients")
 
 
@@ -31,29 +32,31 @@ def shown(verdict: Verdict, launches: Controlled) -> Verdict:
         if not one.line
         for line in sorted(changed[Path(one.file)].at_import)
     ]
-    ranked = sorted((one for one in ran if one.line), key=lambda one: _remoteness(one.place, place))
-    if not ranked:
+    if not (nearest := _nearest_first(ran, place)):
         return replace(
             verdict, detail=f"{verdict.detail}\nno changed line of Python ran: look at configs and data"
         )
-    nearest = _remoteness(ranked[0].place, place)
-    lines = list(
-        dict.fromkeys(
-            (one.file, one.line) for one in ranked if _remoteness(one.place, place) <= max(nearest, 1)
-        )
-    )
-    heading = (
-        "changed lines that ran there",
-        "changed lines that ran as the trainer was built",
-        "changed lines that ran",
-    )
-    text = [verdict.detail, f"{heading[nearest]}:"]
-    for file, line in lines[:MOST_SHOWN]:
-        text.append(f"  {changed[Path(file)].name}:{line}: {linecache.getline(file, line).strip()}")
-    if len(lines) > MOST_SHOWN:
-        text.append(f"  and {len(lines) - MOST_SHOWN} more")
-    data = {**verdict.data, "lines": [[changed[Path(file)].name, line] for file, line in lines]}
+    groups: dict[int, list[tuple[str, int]]] = {}
+    for line, remoteness in nearest.items():
+        if remoteness < 2 or not groups.keys() - {2}:
+            groups.setdefault(remoteness, []).append(line)
+    text = [verdict.detail]
+    for remoteness, lines in groups.items():
+        most = MOST_SHOWN if len(text) == 1 else MOST_SHOWN // 2
+        text.append(f"changed lines that ran{_WHERE[remoteness]}:")
+        for file, number in lines[:most]:
+            text.append(f"  {changed[Path(file)].name}:{number}: {linecache.getline(file, number).strip()}")
+        text += [f"  and {len(lines) - most} more"] if lines[most:] else []
+    named = [[changed[Path(file)].name, number] for lines in groups.values() for file, number in lines]
+    data = {**verdict.data, "lines": named}
     return replace(verdict, detail="\n".join(text), data=data)
+
+
+def _nearest_first(ran: list[Ran], place: str) -> dict[tuple[str, int], int]:
+    found: dict[tuple[str, int], int] = {}
+    for one in sorted((one for one in ran if one.line), key=lambda one: _remoteness(one.place, place)):
+        found.setdefault((one.file, one.line), _remoteness(one.place, place))
+    return found
 
 
 def _remoteness(ran_in: str, place: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from titancheck.checks import noise
 from titancheck.checks.changes import Changes
 from titancheck.checks.comparison.compare import LOGITS, OF_A_STEP, SCALE, Comparison, compare, measure_noise
-from titancheck.checks.comparison.conclude import Sides, too_noisy, traced
+from titancheck.checks.comparison.conclude import Sides, kept, too_noisy, traced
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.comparison.origin import first_module
 from titancheck.checks.controlled import Controlled
@@ -45,7 +45,7 @@ def judge(launches: Controlled, found: Changes) -> tuple[str, dict[str, Any]]:
         found.add(*_change(rest, sides, out))
     elif rest.too_noisy:
         found.add("optimizer", too_noisy(rest))
-    return rest.summary(sides.against), {"errors": whole.errors}
+    return rest.summary(sides.against), {"errors": whole.errors, **kept([ours(), theirs()])}
 
 
 def _of_accepted_parameters(whole: Comparison, found: Changes) -> Comparison | None:

@@ -97,6 +97,72 @@ jobs:
         if: needs.cpu.result != 'success'
         run: exit 1
 
+  nightly:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: |
+          pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
+          pip install "titancheck[cpu]"
+      - name: Run
+        run: titancheck run out --backend cpu --require parity
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: titancheck-nightly
+          overwrite: true
+          path: |
+            out/*.*
+            out/**/*.log
+            out/**/repro.sh
+
+  # Keeps the results of the last 200 runs, and draws history.html from them.
+  history:
+    needs: [nightly, device]
+    if: always() && github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
+      - uses: actions/cache@v5
+        with:
+          path: titancheck-history
+          key: titancheck-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: titancheck-history-
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: titancheck-{nightly,device}
+          path: tonight
+      - name: Add tonight's results
+        run: |
+          find tonight -maxdepth 2 -name results.json | while read -r file; do
+            install -D "$file" "titancheck-history/$(date -u +%Y%m%d-%H%M%S-%N)/results.json"
+          done
+          find titancheck-history -mindepth 1 -maxdepth 1 | sort | head -n -200 | xargs -r rm -r
+          titancheck report --history titancheck-history --out titancheck-history-page
+      - uses: actions/upload-artifact@v6
+        with:
+          name: titancheck-history
+          overwrite: true
+          path: |
+            titancheck-history-page
+            titancheck-history
+
   # Set the repository variable TITANCHECK_DEVICE to npu or cuda, and give a runner that label.
   # Its Python must have torch and the trainer's dependencies. Pull requests never reach it.
   device:

@@ -52,7 +52,46 @@ titancheck-gate:
     reports:
       junit: out/report/junit.xml
 
-# Add a nightly pipeline schedule that sets TITANCHECK_DEVICE to npu or cuda, and give a runner that tag.
+# A pipeline schedule runs this one.
+titancheck-nightly:
+  extends: .titancheck
+  timeout: 2 hours
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - python3 -m pip install "titancheck[cpu]"
+    - titancheck run out/nightly --backend cpu --require parity
+  artifacts:
+    when: always
+    paths:
+      - out/nightly/*.*
+      - out/**/*.log
+      - out/**/repro.sh
+
+# Keeps the results of the last 200 runs, and draws history.html from them.
+titancheck-history:
+  extends: .titancheck
+  needs:
+    - titancheck-nightly
+    - job: titancheck-device
+      optional: true
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      when: always
+  cache:
+    key: titancheck-history
+    paths: [titancheck-history/]
+  script:
+    - |
+      find out -maxdepth 2 -name results.json | while read -r file; do
+        install -D "$file" "titancheck-history/$(date -u +%Y%m%d-%H%M%S-%N)/results.json"
+      done
+      find titancheck-history -mindepth 1 -maxdepth 1 | sort | head -n -200 | xargs -r rm -r
+      titancheck report --history titancheck-history --out titancheck-history-page
+  artifacts:
+    paths: [titancheck-history-page/, titancheck-history/]
+
+# In that schedule, set TITANCHECK_DEVICE to npu or cuda, and give a runner that tag.
 # Its Python must have torch and the trainer's dependencies; with a Docker runner, name such an image here.
 titancheck-device:
   extends: .titancheck

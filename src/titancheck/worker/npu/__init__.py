@@ -3,7 +3,10 @@
 Importing this package imports no torch. docs/emulation.md says what a pass over it proves.
 """
 
+import os
 from collections import Counter
+
+from ..protocol import ADDED_OPERATORS
 
 # Emulated operator calls in this process, by name.
 calls: Counter[str] = Counter()
@@ -17,11 +20,13 @@ def install() -> None:
     """Call after `cpu.install()` and before `import torchtitan_npu`. Idempotent, and starts no thread."""
     import sys
 
-    from . import runtime, standin
+    from . import added, runtime, standin
 
     present = sys.modules.get("torch_npu")
     if present is None:
         runtime.adapt_torch()
+        if files := os.environ.get(ADDED_OPERATORS):
+            added.load(files.split(os.pathsep))
         standin.register()
     elif not getattr(present, "EMULATED", False):
         raise RuntimeError(
