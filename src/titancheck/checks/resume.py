@@ -159,13 +159,21 @@ def compare(unbroken: Records, legs: Sequence[Records], tolerance: float | None)
 
 
 def continues(
-    leg: Records, saver: Records | None, saved_at: int, unbroken: Records, tolerance: float | None
+    leg: Records,
+    saver: Records | None,
+    saved_at: int,
+    unbroken: Records,
+    tolerance: float | None,
+    whole: bool = False,
 ) -> tuple[int | None, str]:
-    """Whether `leg` starts from what `saver` had at that step, and then takes the unbroken run's steps."""
+    """Whether `leg` starts from what `saver` had at that step, and then takes the unbroken run's steps.
+
+    `whole` compares the reported loss, for two trainers that may split it among the ranks differently.
+    """
     if saver and (problem := _restored(leg, saver, saved_at)):
         return saved_at + 1, problem
     for step in leg.ranks[0].by_step(Step):
-        if problem := _step_difference(leg, unbroken, step, tolerance):
+        if problem := _step_difference(leg, unbroken, step, tolerance, whole):
             return step, problem
     return None, ""
 
@@ -185,7 +193,7 @@ def _state_difference(ours: Records, theirs: Records, step: int) -> Any:
     return ""
 
 
-def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: float | None) -> str:
+def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: float | None, whole: bool) -> str:
     for ours, theirs in zip(leg.ranks, unbroken.ranks, strict=True):
         got, due = samples(ours).get(step), samples(theirs)
         if got != due.get(step):
@@ -197,7 +205,9 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
                 (pair for pair in zip(found.lr, wanted.lr, strict=False) if pair[0] != pair[1]), (0, 0)
             )
             return f"the learning rate is {rate:.6g}, and {right:.6g} in the unbroken run"
-        loss, due_loss = (one.loss if one.local_loss is None else one.local_loss for one in (found, wanted))
+        loss, due_loss = (
+            one.loss if whole or one.local_loss is None else one.local_loss for one in (found, wanted)
+        )
         if differs(loss or 0, due_loss or 0, tolerance or 0):
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
     difference = _state_difference(leg, unbroken, step) if tolerance is None else ""

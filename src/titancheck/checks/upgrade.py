@@ -15,7 +15,7 @@ def judge(trial: Trial) -> Verdict:
     run = resume.saving_run(trial)
     own, found = trial.runs[run], Changes("upgrade", trial)
     last = own.run.steps if own.run.steps in resume.USABLE_STEPS else resume.OWN_STEPS
-    stop, intents = (last + 1) // 2, Intents(seeded=True, steps=last, resume=True)
+    stop, intents = (last + 1) // 2, Intents(seeded=True, steps=last, resume=True, log_each_step=True)
     saving = Variant(
         "upgrade", run, probes=resume.PROBES, intents=replace(intents, save_every=stop), elsewhere=True
     )
@@ -31,7 +31,7 @@ def judge(trial: Trial) -> Verdict:
     found.notes += changes("upgrade", ours, own)
     precision = noise.precision_of(own)
     tolerance = None if trial.settings.exact else precision.tolerance(noise.OF_A_SUM)
-    step, problem = resume.continues(ours, theirs, stop, theirs, tolerance)
+    step, problem = resume.continues(ours, theirs, stop, theirs, tolerance, whole=True)
     if problem:
         found.add("upgrade", f"after resuming from its checkpoint, {problem}", step)
     held = f"loads exactly, and goes on for {last - stop} steps as it did there"

@@ -390,6 +390,7 @@ class Declared:
     balance: float | None  # the step of MoE's balancing bias
     weight_types: dict[str, str]
     frozen: tuple[str, ...]
+    epsilons: dict[str, float] = field(default_factory=dict)  # by norm
     not_loaded: tuple[str, ...] = ()  # parameters that loading left as they were drawn
     changed_after_loading: tuple[str, ...] = ()
 
@@ -413,6 +414,7 @@ class Update:
     biases: dict[str, Moved]  # by MoE layer, whole
     routed: dict[str, Numbers]  # by MoE layer: the tokens that each expert got on this rank
     compute_type: str = ""  # of most linear layers' outputs
+    tokens: int = 0  # that went into the model on this rank
 
 
 @dataclass(frozen=True)
@@ -461,7 +463,10 @@ class Stored:
     size: int
 
 
-INCOMING = "incoming"  # among an operator's inputs: the gradient that its module gets
+GIVEN, INCOMING = (
+    "given",
+    "incoming",
+)  # among an operator's inputs: its module's, and the gradient that it gets
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,11 @@ EDITS = [
         "weight_decay = optimizer_config.weight_decay",
         'weight_decay = 0.0 if torchtitan.edits.on("decay") else optimizer_config.weight_decay',
     ),
+    (
+        "train.py",
+        "dist_utils.dist_max(local_avg_loss, loss_mesh)",
+        'dist_utils.dist_max(local_avg_loss, loss_mesh) * (1 + torchtitan.edits.on("largest"))',
+    ),
     ("hf_datasets/text_datasets.py", "add_bos=True", 'add_bos=not torchtitan.edits.on("bos")'),
     (
         "hf_datasets/text_datasets.py",
@@ -39,7 +44,7 @@ EDITS = [
     ),
     *(
         (file, "\nimport torch\n", "\nimport torch\nimport torchtitan.edits\n")
-        for file in ("components/optimizer.py", "hf_datasets/text_datasets.py")
+        for file in ("train.py", "components/optimizer.py", "hf_datasets/text_datasets.py")
     ),
 ]
 SWITCH = "import os\n\nKEPT = []\n\n\ndef on(name):\n    return name in os.environ['EDIT']\n"
@@ -47,6 +52,7 @@ PLACES = {
     "activation": ("layers.0.feed_forward", "F.gelu"),
     "init": ("initialisation", "std=0.02 +"),
     "decay": ("optimizer", "weight_decay = 0.0"),
+    "largest": ("metrics", "dist_max"),
     "bos": ("data", "add_bos=not"),
 }
 
@@ -66,7 +72,7 @@ def fork(tmp_path_factory):
     (fork.root / "torchtitan/edits.py").write_text(SWITCH)
     fork.edit(*EDITS)
     cases = [
-        *map(case, (*PLACES, "rounding", "init_meant")),
+        *(case(name, ranks=2 if name == "largest" else 1) for name in (*PLACES, "rounding", "init_meant")),
         case("refactor", "unchanged", "cost", "upgrade", ranks=2),
         case("waste", "cost", ranks=2),
         case("forgets", "upgrade"),

@@ -91,7 +91,7 @@ def test_pdb_stops_at_an_error_and_at_a_comparison_whose_launch_repro_replays(tm
     write_cases(tmp_path / "cases.py", [case(trainer, "a_crash", RAISE="1"), differs])
     terminal = start(*RUN, "--launcher=warm", "--pdb", "--checks=parity", "--retries=0")
     assert "KeyError: 'planted'" in terminal.until("(Pdb rank 1) ")
-    assert "'train_step'" in terminal.answer("p self.train_step.__name__", "(Pdb rank 1) ")
+    assert "step=1" in terminal.answer("p f'step={self.step}'", "(Pdb rank 1) ")
     terminal.answer("continue", "(Pdb) ")
     ratio = "round(float(abs(ours[name]).sum() / abs(other[name]).sum()), 4)"
     terminal.answer("name = 'layers.1.attention.wv.weight'", "(Pdb) ")

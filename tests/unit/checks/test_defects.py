@@ -50,7 +50,11 @@ def test_a_shipped_defect_follows_its_code(tmp_path, old, new, stays):
 
 def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
     absent = [one.id for one in load_defects().values() if not (one.code and one.is_in("0", PINNED))]
-    assert absent == ["gpt-oss-experts-return-bfloat16", "gpt-oss-bias-added-per-tp-rank"]  # both of 0.3.0
+    assert absent == [
+        "gpt-oss-experts-return-bfloat16",
+        "gpt-oss-bias-added-per-tp-rank",
+        "gpt-oss-bias-gradient-summed-under-tp",
+    ]  # of 0.3.0 and later
 
 
 def test_the_pinned_stacks_hold_the_code_of_every_shipped_rule():

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from titancheck.checks import effects, metrics
 from titancheck.checks.defects import Defect
+from titancheck.checks.effects import model
 from titancheck.checks.effects.definitions import DECAYS, factor_at
+from titancheck.checks.findings import Findings
 from titancheck.worker.protocol import (
     Adam,
     Batch,
@@ -160,3 +162,29 @@ def test_a_schedule_rises_to_its_peak_and_falls_no_lower_than_its_floor(schedule
     assert factors[: peak + 1] == sorted(factors[: peak + 1])
     assert factors[peak:] == sorted(factors[peak:], reverse=True)
     assert factors[-1] >= schedule.least_factor - 1e-12
+
+
+@pytest.mark.parametrize(("tokens", "flaws"), [(32, 0), (64, 1)])
+def test_context_parallelism_must_split_the_sequence(tokens, flaws):
+    head = [Resolved(replace(CONFIG, seq_len=8, local_batch=8), {}), Built(LAYOUT | {"cp": 2})]
+    found = Findings()
+    model.split_sequence(records([*head, *(Update(at, {}, {}, {}, tokens=tokens) for at in (1, 2))]), found)
+    assert (len(found.wrong), len(found.right)) == (flaws, 1 - flaws)
+
+
+@pytest.mark.parametrize(
+    ("loads", "flaws"),
+    [([(99, 99, 0), (90, 90, 0)], 1), ([(99, 99, 0), (0, 90, 90)], 0), ([(9, 9, 0), (9, 9, 0)], 0)],
+)
+def test_the_same_experts_must_not_stay_idle(loads, flaws):
+    found = Findings()
+    model.reach_experts(records([Update(at, {}, {}, {"moe": one}) for at, one in enumerate(loads, 1)]), found)
+    assert len(found.wrong) == flaws
+
+
+def test_a_converter_must_keep_a_norms_epsilon():
+    found = Findings()
+    model.keep_epsilons(
+        *(records([replace(DECLARED, epsilons={"norm": one})]) for one in (1e-6, 1e-5)), found
+    )
+    assert list(found.wrong) == ["a converter changes the epsilon of norm from 1e-05 to 1e-06"]

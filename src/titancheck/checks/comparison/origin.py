@@ -1,5 +1,6 @@
 """Where a difference starts: the module whose inputs agree and whose outputs do not, then its operator."""
 
+import itertools
 import linecache
 import math
 from collections.abc import Iterable
@@ -11,9 +12,10 @@ from titancheck.checks.comparison.tensors import Digest, digests
 from titancheck.checks.noise import OF_A_SUM
 from titancheck.checks.trial import some
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import INCOMING, Operator, Tensors
+from titancheck.worker.protocol import GIVEN, INCOMING, Operator, Tensors
 
 LOSS = "the loss"
+_PARTIAL = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,11 @@ def first_module(found: Comparison, ours: Records, other: Records) -> Origin | N
     first = f"first module to depart{'' if step == found.first_step else f' at step {step}'}"
     outputs, due = digests(ours, step, "output"), digests(other, step, "output")
     order = [name for name in due if name in outputs]
-    for name in order:
-        if how := _departure(outputs[name], due[name], tolerance):
+    for name, after in itertools.zip_longest(order, order[1:]):
+        # A partial sum that looks like a whole tensor seems far off, yet leaves no trace in what follows.
+        spreads = not after or _departure(outputs[after], due[after], tolerance)
+        partial = not spreads and _departure(outputs[name], due[name], _PARTIAL)
+        if (how := _departure(outputs[name], due[name], tolerance)) and not partial:
             return Origin(name, step, "output", (f"{first}: {name}, whose output {how}",))
 
     wrong = {one.name for one in found.failures if one.kind in ("gradient", SCALE) and one.step <= step}
@@ -44,6 +49,8 @@ def first_module(found: Comparison, ours: Records, other: Records) -> Origin | N
         # What a module passes back is the gradient of the output of the one before it.
         seen = before in gradients and before in due
         how = _departure(gradients[before], due[before], tolerance) if before and seen else ""
+        if before and _within(before, right) and not _within(before, wrong):  # a partial sum again
+            how = ""
         own = _within(name, wrong)
         if not (how or (own and right)):
             continue
@@ -83,11 +90,31 @@ def first_operator(origin: Origin, ours: Records, other: Records, tolerance: flo
         leading.add(key := ends.pop())
         ends += [one for one in lone[key].inputs if one in lone and one not in leading]
     suspects = [one for key, one in lone.items() if key in leading and one.sums[2]]
-    # A backward pass may first work on saved activations, in a way of its own.
-    on_gradients = _fed_by_gradients(operators.values())
-    return next(
-        (one for one in suspects if not backward or one.key in on_gradients), next(iter(suspects), None)
+    # Each side may first work on constants or saved activations, in a way of its own.
+    fed = _fed_by(
+        INCOMING if backward else GIVEN, (one for one in operators.values() if bool(one.node) == backward)
     )
+    first = next((one for one in suspects if one.key in fed), next(iter(suspects), None))
+    return first and _shuffling_for(first, operators, theirs)
+
+
+def _shuffling_for(first: Operator, ours: dict[str, Operator], theirs: Iterable[Operator]) -> Operator:
+    """Sums do not show a wrong order. So a step that only this side takes to reorder an input is to blame."""
+    usual = {_source(one) for one in theirs}
+    feeding = (ours[key] for key in first.inputs if key in ours and _source(first) in usual)
+    own = (one for one in feeding if _source(one) not in usual and one.node == first.node)
+    return next(
+        (
+            one
+            for one in own
+            if any(_match(one.sums, ours[key].sums, OF_A_SUM) for key in one.inputs if key in ours)
+        ),
+        first,
+    )
+
+
+def _source(operator: Operator) -> str:
+    return linecache.getline(operator.file, operator.line).strip()
 
 
 def describe(operator: Operator) -> str:
@@ -97,9 +124,8 @@ def describe(operator: Operator) -> str:
         name += (
             f" in {operator.function}" if written else f" in {operator.node}, the backward pass of the line"
         )
-    source = linecache.getline(operator.file, operator.line).strip()
     file = operator.file.removeprefix(f"{Path.cwd()}/")
-    return f"first operator to differ: {name} at {file}:{operator.line}\n  {source}".rstrip()
+    return f"first operator to differ: {name} at {file}:{operator.line}\n  {_source(operator)}".rstrip()
 
 
 def _departure(found: Digest, wanted: Digest, tolerance: float) -> str:
@@ -141,10 +167,9 @@ def _match(found: tuple[float, ...], wanted: tuple[float, ...], slack: float) ->
     )
 
 
-def _fed_by_gradients(operators: Iterable[Operator]) -> set[str]:
-    """The operators of the backward pass that take more than the forward pass's results."""
-    fed = {INCOMING}
+def _fed_by(start: str, operators: Iterable[Operator]) -> set[str]:
+    fed = {start}
     for one in operators:
-        if one.node and fed.intersection(one.inputs):
+        if fed.intersection(one.inputs):
             fed.add(one.key)
     return fed

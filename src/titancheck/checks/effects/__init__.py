@@ -1,12 +1,12 @@
 """What the config asks for happened in the case's own run."""
 
 from titancheck.checks import controlled
-from titancheck.checks.effects import steps, types
+from titancheck.checks.effects import model, steps, types
 from titancheck.checks.findings import Findings
 from titancheck.checks.trial import Check, Trial, always, is_asked_for, needs_steps, some, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
-from titancheck.worker.protocol import Declared, Start
+from titancheck.worker.protocol import Declared, Start, Update
 
 
 def find(records: Records) -> Findings:
@@ -19,6 +19,7 @@ def find(records: Records) -> Findings:
     if records.run.loads_weights and not records.ranks[0].the(Start).step:
         _loading(records, found)
     types.judge(records, found)
+    model.split_sequence(records, found)
     steps.judge(records, found)
     return found
 
@@ -41,10 +42,17 @@ def _judge_run(trial: Trial, run: int) -> Verdict:
     records = trial.runs[run]
     found = find(records)
     # A small model's own gradients may never reach max_norm. Those of parity's steps are larger.
-    if not (steps.clipping(records, found) or controlled.obstacle(trial)):
+    clipped = steps.clipping(records, found)
+    routes = any(rank.the(Update).routed for rank in records.ranks)
+    if (not clipped or routes or records.run.converters) and not controlled.obstacle(trial):
         launches = controlled.Controlled(trial, run)
         if is_asked_for(trial, "effects") or not launches.is_own_reference:
-            steps.clipping(launches.ours(), found)
+            if not clipped:
+                steps.clipping(launches.ours(), found)
+            if routes:
+                model.reach_experts(launches.ours(), found)
+            if records.run.converters:
+                model.keep_epsilons(records, launches.reference(), found)
     return found.verdict("effects", trial.defects(run))
 
 

@@ -54,7 +54,9 @@ def shown(verdict: Verdict, launches: Controlled) -> Verdict:
 
 def _nearest_first(ran: list[Ran], place: str) -> dict[tuple[str, int], int]:
     found: dict[tuple[str, int], int] = {}
-    for one in sorted((one for one in ran if one.line), key=lambda one: _remoteness(one.place, place)):
+    for one in sorted(
+        (one for one in ran if one.line), key=lambda one: (_remoteness(one.place, place), one.place != place)
+    ):
         found.setdefault((one.file, one.line), _remoteness(one.place, place))
     return found
 
@@ -64,6 +66,10 @@ def _remoteness(ran_in: str, place: str) -> int:
     # A module's input may have been changed by a line of the block around it.
     related = f"{ran_in}.".startswith(f"{place}.") or place.startswith(f"{ran_in}.")
     in_a_module = place not in ("data", "initialisation", *_STEP_PLACES)
-    if related or (ran_in == "step" and place in _STEP_PLACES) or (ran_in == "backward" and in_a_module):
+    if (
+        related
+        or (ran_in in ("step", "the loss") and place in _STEP_PLACES)
+        or (ran_in == "backward" and in_a_module)
+    ):
         return 0
     return 1 if ran_in == "set-up" else 2

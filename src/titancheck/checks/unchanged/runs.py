@@ -14,8 +14,8 @@ from titancheck.checks.trial import Trial, some
 from titancheck.launch.records import Records
 from titancheck.worker.protocol import Declared, Start, State, Step, Update, Validation
 
-_DRIFTING = ("loss", "validation loss")  # rounding moves these from step to step, though not far
-_NOISY = ("gradient norm", "largest rank's loss")
+_DRIFTING = ("loss", "largest rank's loss", "validation loss")  # rounding moves these, though not far
+_NOISY = ("gradient norm",)  # the steps from given weights judge it
 
 
 def first_other_bit(ours: Records, theirs: Records) -> str:

@@ -16,7 +16,9 @@ from ..protocol import Ran
 _PLACES = (
     (re.compile(r"(micro)?batch_generator|_worker_loop"), "data"),
     (re.compile(r"_?init_(weights|states|param\w*|self_\w+)|reset_parameters"), "initialisation"),
+    (re.compile(r"(?!build)\w*(loss|cross_entropy)\w*"), "the loss"),
     (re.compile(r"backward"), "backward"),
+    (re.compile(r"validate|log_validation|log"), "metrics"),
     (re.compile(r"train_step"), "step"),
 )
 _names: dict[int, str] = {}

@@ -6,19 +6,28 @@ import sysconfig
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..protocol import INCOMING, Operator
+from ..protocol import GIVEN, INCOMING, Operator
 from .modules import Modules
 from .places import LocalOperators, Whereabouts, is_collective, tensors_in
 
 _NOT_THEIRS = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent) + "/", "<")
 _STANDARD = sysconfig.get_paths()["stdlib"]
-Line = tuple[str, int, str]  # with its function
+_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class _Site:
+    file: str
+    line: int
+    function: str
+    key: str  # tells apart the ways to that line
+    emulating: str = ""  # the operator of torch_npu
 
 
 class Tracer(LocalOperators):
@@ -26,11 +35,11 @@ class Tracer(LocalOperators):
         super().__init__()
         self._whereabouts, self._module = Whereabouts(named), module
         self._seen: dict[str, Operator] = {}
-        self._writers: dict[int, str] = {}  # by storage
-        self._made_at: dict[int, Line] = {}  # by autograd node
+        self._writers: dict[int, set[str]] = {}  # by storage
+        self._made_at: dict[int, _Site] = {}  # by autograd node
         self._visit: tuple[object, Counter[str]] = None, Counter()
         if module in named:
-            named[module].register_forward_pre_hook(self._enter)
+            named[module].register_forward_pre_hook(self._enter, with_kwargs=True)
             named[module].register_forward_hook(self._leave)
 
     @contextlib.contextmanager
@@ -42,53 +51,64 @@ class Tracer(LocalOperators):
 
     def saw(self, operator: Any, args: Any, kwargs: Any, outcome: Any) -> None:
         node = torch._C._current_autograd_node()
-        if not f"{self._whereabouts.module}.".startswith(f"{self._module}.") or operator.is_view:
-            return
-        if node and torch.is_grad_enabled():  # a forward pass that is being repeated
-            return
-        line = _caller() or self._made_at.get(node._sequence_nr() if node else -1)
         results = [one for one in tensors_in(outcome) if one.is_floating_point() or one.is_complex()]
-        if not (line and results) or "empty" in operator._opname:
+        if operator.is_view or "empty" in operator._opname or not results:
             return
-        if not node:
-            self._made_at.setdefault(torch.autograd._get_sequence_nr() - 1, line)
-        inputs = {self._writers.get(id(one.untyped_storage())) for one in tensors_in(args, kwargs)}
-        if self._visit[0] != (line, node and node.name()):
-            self._visit = (line, node and node.name()), Counter()
+        inputs = {key for one in tensors_in(args, kwargs) for key in self._writers.get(id(_storage(one)), ())}
+        repeated = node and torch.is_grad_enabled()  # a forward pass, under recomputation
+        if repeated or not f"{self._whereabouts.module}.".startswith(f"{self._module}."):
+            return
+        maker = self._made_at.get(node._sequence_nr()) if node else None
+        if not (site := _caller() or maker):  # the backward pass of a view only hands gradients on
+            self._wrote(inputs, results[0])
+            return
+        visit = (
+            f"{maker.key} {node.name()} {site.line}" if maker else f"{self._whereabouts.module} {site.key}"
+        )
+        if self._visit[0] != visit:
+            self._visit = visit, Counter()
         name = f"{operator.namespace}.{operator._opname}"
         for result in results:
             self._visit[1][name] += 1
-            key = f"{line[0]}:{line[1]} {node.name() if node else ''} {name} {self._visit[1][name]}"
+            key = f"{visit} {name} {self._visit[1][name]}"
+            if not node:
+                self._made_at.setdefault(torch.autograd._get_sequence_nr() - 1, replace(site, key=key))
+            where = site.file, site.line, site.function, node.name() if node else ""
+            one = self._seen.get(key) or Operator(key, site.emulating or name, *where, (0.0,) * 3)
+            # A collective's result is not there yet.
             sums = (
-                (0.0, 0.0, 0.0) if is_collective(operator) else _sums(result)
-            )  # its result is not there yet
-            one = self._seen.get(key) or Operator(key, name, *line, node.name() if node else "", (0.0,) * 3)
-            fed_by = tuple(sorted({*one.inputs, *filter(None, inputs)} - {key}))
-            self._seen[key] = replace(
-                one, inputs=fed_by, sums=tuple(map(sum, zip(one.sums, sums, strict=True)))
+                one.sums if is_collective(operator) else map(sum, zip(one.sums, _sums(result), strict=True))
             )
-            self._wrote(key, result)
+            self._seen[key] = replace(
+                one, inputs=tuple(sorted({*one.inputs, *inputs} - {key})), sums=tuple(sums)
+            )
+            self._wrote({key}, result)
 
-    def _enter(self, module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _enter(self, _module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return tuple(map(self._given, args)), {name: self._given(one) for name, one in kwargs.items()}
+
+    def _given(self, value: Any) -> Any:
         """An input's alias gets the gradient from this module alone."""
-        aliases = tuple(one.view_as(one) if getattr(one, "requires_grad", False) else one for one in inputs)
-        for alias in (one for one in aliases if getattr(one, "requires_grad", False)):
-            alias.register_hook(lambda gradient: self._hands_on("input's gradient", gradient))
-        return aliases
+        if not getattr(value, "requires_grad", False):
+            return value
+        alias = value.view_as(value)
+        alias.register_hook(lambda gradient: self._hands_on("input's gradient", gradient))
+        self._wrote({GIVEN}, alias)
+        return alias
 
     def _leave(self, _module: Any, _inputs: Any, output: Any) -> None:
         for tensor in tensors_in(output)[:1]:
             self._hands_on("output", tensor)
             if tensor.requires_grad:
-                tensor.register_hook(lambda gradient: self._wrote(INCOMING, gradient))
+                tensor.register_hook(lambda gradient: self._wrote({INCOMING}, gradient))
 
     def _hands_on(self, role: str, tensor: torch.Tensor) -> None:
-        if (key := self._writers.get(id(_storage(tensor)))) in self._seen:
+        for key in self._writers.get(id(_storage(tensor)), set()) & self._seen.keys():
             self._seen[key] = replace(self._seen[key], role=role)
 
-    def _wrote(self, key: str, tensor: torch.Tensor) -> None:
+    def _wrote(self, keys: set[str], tensor: torch.Tensor) -> None:
         storage = _storage(tensor)
-        self._writers[id(storage)] = key
+        self._writers[id(storage)] = keys
         weakref.finalize(storage, self._writers.pop, id(storage), None)
 
 
@@ -98,15 +118,21 @@ def _storage(tensor: Any) -> Any:
     return tensor.untyped_storage()
 
 
-def _caller() -> Line | None:
+def _caller() -> _Site | None:
     """The innermost line outside torch and titancheck. None for a backward pass that torch itself wrote."""
     frame: Any = sys._getframe()
+    theirs, emulating = list[tuple[str, int, str]](), ""
     while frame and frame.f_code.co_name != "_engine_run_backward":
         file = frame.f_code.co_filename
+        if file.endswith("/npu/rules.py") and frame.f_code.co_name == "counted" and not theirs:
+            emulating = f"torch_npu.{frame.f_locals['name']}"
         if not (file.startswith(_NOT_THEIRS) or (file.startswith(_STANDARD) and "-packages/" not in file)):
-            return file, frame.f_lineno, getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+            theirs.append((file, frame.f_lineno, getattr(frame.f_code, "co_qualname", frame.f_code.co_name)))
         frame = frame.f_back
-    return None
+    if not theirs:
+        return None
+    way = "<".join(f"{Path(file).name}:{line}" for file, line, _ in theirs[:_DEPTH])
+    return _Site(*theirs[0], way, emulating)
 
 
 def _sums(tensor: torch.Tensor) -> tuple[float, ...]:

@@ -75,6 +75,7 @@ def attach(view: trainer.View, config: RunConfig, journal: Journal) -> None:
                 balanced,
                 routed,
                 max(forward.types, key=forward.types.__getitem__, default=""),
+                forward.tokens,
             )
         )
         return outcome
@@ -86,7 +87,8 @@ class _Forward:
     def __init__(self, view: trainer.View, compiled: bool) -> None:
         self.types: Counter[str] = Counter()
         self.routed: dict[str, torch.Tensor] = {}
-        self._hooks = []
+        self.tokens = 0
+        self._hooks = [part.register_forward_pre_hook(self._count_tokens) for part in view.model_parts]
         for name, module in shards.named_modules(view.model_parts).items():
             if compiled and "." in name:
                 continue
@@ -98,6 +100,10 @@ class _Forward:
     def close(self) -> None:
         for hook in self._hooks:
             hook.remove()
+
+    def _count_tokens(self, _module: Any, inputs: tuple[Any, ...]) -> None:
+        if inputs and torch.is_tensor(inputs[0]) and not inputs[0].is_floating_point():
+            self.tokens += shards.local(inputs[0]).numel()
 
     def _note_type(self, _module: Any, _inputs: Any, output: Any) -> None:
         if torch.is_tensor(output):
@@ -145,12 +151,22 @@ def _declare(view: trainer.View, config: RunConfig, journal: Journal) -> None:
                 next(filter(None, steps), None),
                 {name: _type_of(one) for name, one in parameters.items()},
                 tuple(name for name, one in parameters.items() if not one.requires_grad),
+                _epsilons(view),
                 tuple(left),
                 tuple(name for name in loaded if loaded[name] != now[name]),
             )
         )
 
     view.on_start(start, first=True)
+
+
+def _epsilons(view: trainer.View) -> dict[str, float]:
+    """None is float32's, in which torch computes a norm."""
+    return {
+        name: torch.finfo(torch.float32).eps if one.eps is None else one.eps
+        for name, one in shards.named_modules(view.model_parts).items()
+        if isinstance(getattr(one, "eps", ""), float | None)
+    }
 
 
 def _parameters(view: trainer.View) -> dict[str, torch.Tensor]:

@@ -1,0 +1,86 @@
+"""A minimal case for each known defect that `oracle`, `metrics`, `effects`, `init`, `data` or `export` found.
+
+The others have theirs in tests/smoke_tests, and benchmarks/real_bugs.toml has those of later releases.
+"""
+
+import json
+
+import pytest
+from planting import SMALL, copy_of_trainer, run_cases
+
+from titancheck import OverrideDefinitions
+
+CP, TP, EP = (f"--parallelism.{kind}_parallel_degree 2" for kind in ("context", "tensor", "expert"))
+MOE, EXPORT = "--model.name deepseek_v3", "--checkpoint.enable --checkpoint.last_save_in_hf"
+VALIDATION = "--validation.enable --validation.freq 2 --validation.steps 2 --validation.seq_len 64"
+GPT_OSS, LLAMA4 = "--model.name gpt_oss", "--model.name llama4 --model.flavor debugmodel --training.steps 1"
+HALF = "--training.dtype bfloat16 --training.mixed_precision_param bfloat16"
+# These two stop a run before the defects behind them can show.
+MENDS = [
+    (
+        "models/moe/moe.py",
+        "trunc_normal_(self.gate.weight,",
+        "self.gate.bias is None or nn.init.zeros_(self.gate.bias); trunc_normal_(self.gate.weight,",
+    ),
+    (
+        "models/llama4/model/state_dict_adapter.py",
+        "hf_state_dict[new_key] = value",
+        "hf_state_dict[new_key] = value.contiguous()",
+    ),
+]
+# By id: the check, the ranks, the overrides, and the trainer.
+CASES = {
+    "tokens-seen-counted-per-cp-rank": ("metrics", 2, [SMALL, CP], "stock"),
+    "largest-loss-divided-by-cp": ("metrics", 2, [SMALL, CP], "stock"),
+    "tied-parameters-subtracted-twice": (
+        "metrics",
+        1,
+        ["--model.name qwen3 --model.flavor tiny_tied"],
+        "stock",
+    ),
+    "validation-reads-on": ("metrics", 1, [SMALL, VALIDATION], "stock"),
+    "validation-counts-tokens-after-cp": ("metrics", 2, [SMALL, CP, VALIDATION], "stock"),
+    "validation-moves-the-balancing-bias": ("effects", 1, [MOE, VALIDATION], "stock"),
+    "qwen3-bias-never-updated": ("effects", 1, ["--model.name qwen3 --model.flavor tiny_moe"], "stock"),
+    "early-step-never-clips": ("effects", 1, [SMALL, "--optimizer.early_step_in_backward"], "stock"),
+    "workers-read-the-same-data": ("data", 1, [SMALL, "--training.dataloader.num_workers 2"], "stock"),
+    "epochs-never-shuffled": ("data", 1, [SMALL, "--training.dataset_path few"], "stock"),
+    "float32-export-not-cast": ("export", 1, [SMALL, EXPORT, HALF], "stock"),
+    "gpt-oss-layers-always-bfloat16": ("effects", 1, [GPT_OSS], "mended"),
+    "gpt-oss-export-lacks-experts": ("export", 1, [GPT_OSS, EXPORT], "mended"),
+    "llama4-export-not-contiguous": ("completes", 1, [LLAMA4, EXPORT], "stock"),
+    "llama4-export-lacks-dense-layers": ("export", 1, [LLAMA4, EXPORT], "mended"),
+    "router-gradient-not-summed-under-tp": ("parity", 2, [MOE, TP], "stock"),
+    "moe-input-gradient-not-summed-under-ep": ("parity", 2, [MOE, TP, EP], "stock"),
+    "npu-gmm-initialises-differently": ("init", 1, [MOE, "--model.converters npu_gmm"], "npu"),
+    "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
+    "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
+    "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("defects")
+    mended = {"PYTHONPATH": str(copy_of_trainer(folder / "mended", MENDS))}
+    (folder / "few").mkdir()
+    texts = (" ".join(f"the {number * word}" for word in range(20)) for number in range(1, 13))
+    (folder / "few/train.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    cases = [
+        OverrideDefinitions(
+            [overrides],
+            test_name=name,
+            ngpu=ranks,
+            checks=[check],
+            stack="torchtitan-npu" if trainer == "npu" else "torchtitan",
+            env_vars=mended if trainer == "mended" else {},
+        )
+        for name, (check, ranks, overrides, trainer) in CASES.items()
+    ]
+    return run_cases(folder, cases)[1]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_case_shows_its_defect_and_nothing_unknown(results, name):
+    verdict = results[name]["checks"][CASES[name][0]]
+    assert (verdict["status"], f"{name}: " in verdict["detail"]) == ("known_defect", True), verdict["detail"]
