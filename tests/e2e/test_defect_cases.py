@@ -4,9 +4,10 @@ The others have theirs in tests/smoke_tests, and benchmarks/real_bugs.toml has t
 """
 
 import json
+from pathlib import Path
 
 import pytest
-from planting import SMALL, copy_of_trainer, run_cases
+from planting import NEWER_PYTHON, SMALL, copy_of_trainer, needs_newer, run_cases
 
 from titancheck import OverrideDefinitions
 
@@ -40,9 +41,8 @@ CASES = {
     ),
     "validation-reads-on": ("metrics", 1, [SMALL, VALIDATION], "stock"),
     "validation-counts-tokens-after-cp": ("metrics", 2, [SMALL, CP, VALIDATION], "stock"),
-    "validation-moves-the-balancing-bias": ("effects", 1, [MOE, VALIDATION], "stock"),
     "qwen3-bias-never-updated": ("effects", 1, ["--model.name qwen3 --model.flavor tiny_moe"], "stock"),
-    "early-step-never-clips": ("effects", 1, [SMALL, "--optimizer.early_step_in_backward"], "stock"),
+    "early-step-never-clips": ("parity", 2, [SMALL, "--optimizer.early_step_in_backward"], "stock"),
     "workers-read-the-same-data": ("data", 1, [SMALL, "--training.dataloader.num_workers 2"], "stock"),
     "epochs-never-shuffled": ("data", 1, [SMALL, "--training.dataset_path few"], "stock"),
     "float32-export-not-cast": ("export", 1, [SMALL, EXPORT, HALF], "stock"),
@@ -51,7 +51,7 @@ CASES = {
     "llama4-export-not-contiguous": ("completes", 1, [LLAMA4, EXPORT], "stock"),
     "llama4-export-lacks-dense-layers": ("export", 1, [LLAMA4, EXPORT], "mended"),
     "router-gradient-not-summed-under-tp": ("parity", 2, [MOE, TP], "stock"),
-    "moe-input-gradient-not-summed-under-ep": ("parity", 2, [MOE, TP, EP], "stock"),
+    "moe-input-gradient-not-summed-under-ep": ("parity", 4, [MOE, TP, EP], "stock"),
     "npu-gmm-initialises-differently": ("init", 1, [MOE, "--model.converters npu_gmm"], "npu"),
     "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
     "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
@@ -84,3 +84,13 @@ def results(tmp_path_factory):
 def test_the_case_shows_its_defect_and_nothing_unknown(results, name):
     verdict = results[name]["checks"][CASES[name][0]]
     assert (verdict["status"], f"{name}: " in verdict["detail"]) == ("known_defect", True), verdict["detail"]
+
+
+@needs_newer
+def test_validation_moves_the_balancing_bias_unless_the_release_has_mended_it(tmp_path):
+    """No MoE model of 0.2.2 both validates and updates its bias."""
+    case = OverrideDefinitions([[MOE, VALIDATION]], test_name="moe", ngpu=1, checks=["effects"])
+    verdict = run_cases(tmp_path, [case], "--python", NEWER_PYTHON)[1]["moe"]["checks"]["effects"]
+    (source,) = Path(NEWER_PYTHON).parents[1].glob("lib/*/site-packages/torchtitan/models/common/moe.py")
+    mended = "if self.training" in source.read_text()
+    assert verdict["status"] == ("passed" if mended else "known_defect"), verdict["detail"]

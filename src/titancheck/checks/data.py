@@ -66,7 +66,8 @@ def _overlaps(readers: list[RankRecords], notes: list[str]) -> Flaws:
             if len(shared) > MOST_SHARED * len(seen[one.rank]):
                 step = min(step for step, got in samples(other).items() if shared.intersection(got))
                 yield f"{text}\nthe loader must split its data by data-parallel rank", step
-            notes += [text] * (len(notes) < 3)
+            if len(notes) < 3:
+                notes.append(text)
 
 
 def _repeats(rank: RankRecords) -> Flaws:

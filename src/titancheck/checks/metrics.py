@@ -38,7 +38,8 @@ def find(records: Records) -> Findings:
     if (claimed := records.built.claimed_parameters) is not None:
         flaw = f"the parameter count is reported as {claimed:,}, and the model has {records.parameters:,}"
         tied = sum(records.sizes[group[0]] for group in records.built.tied)
-        flaw += ": the tied weights are left out" * (claimed + tied == records.parameters)
+        if claimed + tied == records.parameters:
+            flaw += ": the tied weights are left out"
         found.expect(claimed == records.parameters, "parameter count", flaw)
     _validation(records, found)
     return found
@@ -51,7 +52,7 @@ def gradient_norms(records: Records) -> dict[int, Span]:
         copies: dict[tuple[str, str], list[float]] = defaultdict(list)
         for rank in records.ranks:
             for name, moved in rank.by_step(Update)[step].parameters.items():
-                copies[name, moved.key] += [moved.squares] * bool(moved.gradient)
+                copies[name, moved.key] += [moved.squares] if moved.gradient else []
         if held := [one for one in copies.values() if one]:
             norms[step] = sum(map(min, held)) ** 0.5, sum(map(max, held)) ** 0.5
     return norms

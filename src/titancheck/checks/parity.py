@@ -6,15 +6,13 @@ from titancheck.checks import noise
 from titancheck.checks.comparison.compare import compare, measure_noise
 from titancheck.checks.comparison.conclude import Sides
 from titancheck.checks.controlled import Controlled, each_computation, obstacle
+from titancheck.checks.effects.steps import clipping
+from titancheck.checks.findings import Findings
 from titancheck.checks.trial import Check, always
 from titancheck.checks.verdict import Verdict
 
 _NOTHING_TO_TAKE_OUT = (
     "the case is its own reference: it has no layout, converter or recomputation to take out"
-)
-_NO_GRADIENTS = (
-    "\nthe optimizer consumes gradients during the backward pass, so only updates were compared, "
-    "and max_norm clips nothing on either side"
 )
 
 
@@ -29,10 +27,17 @@ def _judge(launches: Controlled) -> Verdict:
     against = f"the {reference.layout if sharded else 'single-rank'} reference"
     notes = [f"the reference ran as {reference.layout}, so a fault that this layout shares goes unseen"]
     verdict = launches.verdict(
-        found, Sides("parity", against, launches.ours, launches.reference), notes * sharded
+        found, Sides("parity", against, launches.ours, launches.reference), notes if sharded else []
     )
+    if found.gradients or verdict.status != "passed":
+        return verdict
+    # The optimizer consumes them in the backward pass, so the sides agree in leaving clipping out.
+    unclipped = Findings()
+    clipping(launches.ours(), unclipped)
+    if unclipped.wrong:
+        return unclipped.verdict("parity", launches.trial.defects(launches.run))
     return replace(
-        verdict, detail=verdict.detail + _NO_GRADIENTS * (verdict.status == "passed" and not found.gradients)
+        verdict, notes=(*verdict.notes, "no gradient outlasts the backward pass: updates were compared")
     )
 
 

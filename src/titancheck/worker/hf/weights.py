@@ -40,9 +40,8 @@ def their_name(name: str, family: str) -> str:
     """Of a module, or of a tensor that keeps its layout."""
     parts = _PARTS | _FAMILY_PARTS.get(family, {})
     name = _spelt(name).replace("router.gate", "router" if family in _TRANSPOSED_EXPERTS else "gate")
-    return "model." * (not name.startswith("lm_head")) + ".".join(
-        parts.get(one, one) for one in name.split(".")
-    )
+    path = ".".join(parts.get(one, one) for one in name.split("."))
+    return path if name.startswith("lm_head") else f"model.{path}"
 
 
 def for_transformers(ours: Mapping[str, torch.Tensor], architecture: Architecture) -> Weights:
@@ -60,7 +59,9 @@ def for_transformers(ours: Mapping[str, torch.Tensor], architecture: Architectur
             if expert[2] == "w1":
                 both = [tensor, weights[name.replace(".w1.", ".w3.")]]
                 tensor = torch.stack(both, 2 if family == "gpt_oss" else 1).flatten(1, 2)
-            ending = {"w1": "gate_up_proj", "w2": "down_proj"}[expert[2]] + "_bias" * (expert[3] == "bias")
+            ending = {"w1": "gate_up_proj", "w2": "down_proj"}[expert[2]] + (
+                "_bias" if expert[3] == "bias" else ""
+            )
             turned = family in _TRANSPOSED_EXPERTS and tensor.ndim == 3
             theirs[f"{their_name(expert[1], family)}.{ending}"] = tensor.mT if turned else tensor
     # Most families have no place for the balancing bias.
@@ -97,8 +98,7 @@ def _unfused(name: str, tensor: torch.Tensor, architecture: Architecture) -> Wei
         return {name.replace("interleaved", part): tensor[:, at::2] for at, part in enumerate(("w1", "w3"))}
     if ".w13." in name:
         experts = tensor.shape[: int(".experts." in name)]
-        halves = tensor.reshape(*experts, 2, -1, *tensor.shape[-1:] * name.endswith("weight")).unbind(
-            len(experts)
-        )
+        inputs = tensor.shape[-1:] if name.endswith("weight") else ()
+        halves = tensor.reshape(*experts, 2, -1, *inputs).unbind(len(experts))
         return {name.replace("w13", part): one for part, one in zip(("w1", "w3"), halves, strict=True)}
     return {name: tensor}

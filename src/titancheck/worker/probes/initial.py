@@ -26,7 +26,7 @@ def _drawn(view: View, fusions: Mapping[str, Fusion]) -> Iterator[Drawn]:
             some = values.ravel()[:: values.size // _MOST_SUMMED | 1].astype(float)
             squares = some * some
             moments = (some.size, *(float(one.sum()) for one in (some, squares, squares * some, squares**2)))
-            pieces = values if values.ndim == 3 else [values] * (values.ndim == 2)
+            pieces = values if values.ndim == 3 else [values] if values.ndim == 2 else []
             yield Drawn(
                 shard.name, shard.key, moments, tuple(_order(one.ravel()[:_RANKED]) for one in pieces)
             )
