@@ -17,6 +17,13 @@ SOME = (
     "gradients_never_cleared",
     "attention_sees_the_future",
 )
+WASTEFUL = [
+    [
+        "models/llama3/model/model.py",
+        "return self.wo(output)",
+        "return (self.wo(output), x @ x.new_ones(x.shape[-1], 999))[0]",
+    ]
+]
 DDP_FIXED = [["train.py", "loss.backward()", "(loss * parallel_dims.dp_replicate).backward()"]]
 
 
@@ -25,7 +32,9 @@ def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     healthy = replace(case_for("gradients_never_cleared", ["baseline"]), test_name="healthy")
     done, _ = run_cases(
-        folder, [healthy, case_for("gradients_never_cleared", [])], command=("baseline", "record")
+        folder,
+        [healthy, replace(healthy, test_name="wasteful"), case_for("gradients_never_cleared", [])],
+        command=("baseline", "record"),
     )
     assert done.returncode == 0
     planted = [
@@ -38,8 +47,13 @@ def cases(tmp_path_factory):
     others = [
         replace(planted[0], test_name="sketched", override_args=large),
         replace(planted[0], test_name="fixed", override_args=ddp, env_vars=fixed),
+        replace(
+            healthy,
+            test_name="wasteful",
+            env_vars={"PYTHONPATH": str(copy_of_trainer(folder / "wasteful", WASTEFUL))},
+        ),
     ]
-    return run_cases(folder, [healthy, planted[0], others[0], *planted[1:], others[1]])[1]
+    return run_cases(folder, [healthy, planted[0], others[0], *planted[1:], *others[1:]])[1]
 
 
 @pytest.mark.parametrize("name", SOME)
@@ -51,6 +65,11 @@ def test_the_fault_exits_0_and_is_caught(cases, name):
 
 def test_an_unchanged_trainer_matches_its_baseline(cases):
     assert cases["healthy"]["checks"]["baseline"]["detail"].endswith("bit for bit")
+
+
+def test_a_baseline_holds_the_cost_too(cases):
+    verdict = cases["wasteful"]["checks"]["baseline"]
+    assert (verdict["status"], "more in layers.*.attention" in verdict["detail"]) == ("failed", True)
 
 
 def test_sketches_catch_one_percent_in_one_parameter_and_nothing_else(cases):
