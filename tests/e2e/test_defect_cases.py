@@ -89,7 +89,9 @@ def test_the_case_shows_its_defect_and_nothing_unknown(results, name):
 @needs_newer
 def test_validation_moves_the_balancing_bias_unless_the_release_has_mended_it(tmp_path):
     """No MoE model of 0.2.2 both validates and updates its bias."""
-    case = OverrideDefinitions([[MOE, VALIDATION.partition(" --validation.seq_len")[0]]], test_name="moe", ngpu=1, checks=["effects"])
+    case = OverrideDefinitions(
+        [[MOE, VALIDATION.partition(" --validation.seq_len")[0]]], test_name="moe", ngpu=1, checks=["effects"]
+    )
     verdict = run_cases(tmp_path, [case], "--python", NEWER_PYTHON)[1]["moe"]["checks"]["effects"]
     (source,) = Path(NEWER_PYTHON).parents[1].glob("lib/*/site-packages/torchtitan/models/common/moe.py")
     mended = "if self.training" in source.read_text()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from titancheck.errors import UsageError
@@ -40,6 +40,18 @@ def parse_overrides(arguments: Iterable[str]) -> tuple[Override, ...]:
 
 def to_argv(overrides: Iterable[Override]) -> list[str]:
     return [word for override in overrides for word in override.argv()]
+
+
+def flags_for(settings: Mapping[str, object]) -> list[str]:
+    """By dotted key. A list is one of names."""
+    flags = []
+    for key, value in settings.items():
+        section, dot, name = key.rpartition(".")
+        if isinstance(value, bool):
+            flags.append(f"--{section}{dot}{'' if value else 'no_'}{name}")
+        else:
+            flags.append(f"--{key}={','.join(value) if isinstance(value, list) else value}")
+    return flags
 
 
 def _words(argument: str) -> list[str]:

@@ -53,7 +53,8 @@ def _repeats(records: Records) -> Flaws:
 def statistics(own: Records, reference: Records) -> dict[str, str]:
     """A flaw for each kind of parameter, so that a known one hides no other."""
     ours, theirs, unlike = _moments(own), _moments(reference), dict[str, str]()
-    for name in (name for name in theirs if name in ours):
+    # One number has no spread to hold it to.
+    for name in (name for name in theirs if name in ours and theirs[name].count > 1):
         one, other = ours[name], theirs[name]
         if not (one.agrees_with(other, 1) and one.agrees_with(other, 2)):
             (kind,) = kinds_of([name])

@@ -2,16 +2,20 @@
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from titancheck.cases.arguments import Override, parse_overrides
 from titancheck.errors import ExitCode, UsageError
 from titancheck.files import read_toml
+from titancheck.launch import host
+from titancheck.plan import memory, twins
 from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
 from titancheck.plan.config import default_config_path
@@ -41,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scenario", metavar="NAME", help="check a launch against this scenario")
     parser.add_argument("--model", metavar="X", help="the scenario's model")
     parser.add_argument("--static", action="store_true", help="probe no device")
+    parser.add_argument(
+        "--memory", action="store_true", help="build the full model with no memory, and say what a rank holds"
+    )
+    parser.add_argument(
+        "--device-gb", type=float, metavar="G", help="for --memory: the memory of a device on another machine"
+    )
     parser.add_argument("--json", action="store_true", help='print {"ok", "problems", "roles"}')
     parser.add_argument("--rules", action="store_true", help="print the rules: the stacks', or --scenarios'")
     parser.epilog = "After -- come trainer overrides or, with --scenario, that scenario's options."
@@ -51,6 +61,7 @@ def main(args: argparse.Namespace) -> int:
     problems: list[Problem] = []
     passed: list[str] = []
     roles: dict[str, list[int]] = {}
+    more: dict[str, Any] = {}
     try:
         settings = load_settings(vars(args))
         if args.rules:
@@ -58,7 +69,13 @@ def main(args: argparse.Namespace) -> int:
             print(rule_table(read_scenarios(own).rules if own else stack_rules()))
             return ExitCode.PASSED
         overrides = parse_overrides(args.overrides)
-        if args.scenario is not None:
+        if args.device_gb is not None and not (args.memory and 0 < args.device_gb < math.inf):
+            raise UsageError("--device-gb takes a number above 0, and goes with --memory.")
+        if args.memory:
+            if args.scenario is not None:
+                raise UsageError("--memory takes a config, and no --scenario. Make two commands of it.")
+            passed += _check_memory(settings, overrides, args.device_gb, problems, more, static=args.static)
+        elif args.scenario is not None:
             placement, problems = check_scenario(settings, args.scenario, overrides, args.model)
             roles = {role: list(ids) for role, ids in placement.roles.items()}
             if not problems and not args.static:
@@ -77,8 +94,10 @@ def main(args: argparse.Namespace) -> int:
         problems.append(Problem("environment", "", str(error)))
     lines = list(dict.fromkeys(map(str, problems)))
     if args.json:
-        print(json.dumps({"ok": not lines, "problems": lines, "roles": roles}))
+        print(json.dumps({"ok": not lines, "problems": lines, "roles": roles, **more}))
     elif lines:
+        if args.memory and passed[1:]:
+            print("\n".join(passed[1:]))
         print("\n".join(f"error: {line}" for line in lines), file=sys.stderr)
     else:
         print("ok: " + "\n".join([*passed, *(["no device was probed (--static)"] if args.static else [])]))
@@ -115,3 +134,47 @@ def _check_training(
         f"{path} suits {stack.name} {stack.version} on {ranks} ranks\n"
         f"backend {target.backend}: {target.backend_reason}"
     )
+
+
+def _check_memory(
+    settings: Settings,
+    overrides: Sequence[Override],
+    device_gb: float | None,
+    problems: list[Problem],
+    more: dict[str, Any],
+    *,
+    static: bool,
+) -> list[str]:
+    """Adds to `problems`, and to `more` for --json. Says what was checked, and then what it found."""
+    from titancheck.runner.production import Production
+
+    path, target = default_config_path(settings), find_target(settings, static=static or bool(device_gb))
+    stack = find_stack(target, settings.stack)
+    on_host = target.backend == "cpu" and not device_gb
+    room = device_gb * memory.GB if device_gb else memory.smallest_device(target)
+    if not (room or on_host):
+        raise UsageError("with --static, no device's memory is known. Give it with --device-gb.")
+    with Production(settings, target, stack, path, overrides) as production:
+        ranks = settings.ngpu or twins.least_world(production.config)
+        found = production.problems(ranks)
+        elsewhere = [one for one in found if device_gb and one.kind == "asset"]
+        problems += [one for one in found if one not in elsewhere]
+        if any(one.kind != "asset" for one in found):
+            return []
+        weights = production.weights(ranks)
+    fullest = max(weights, key=lambda one: memory.held(one, on_host))
+    need, what = memory.held(fullest, on_host), "a device"
+    if on_host or not room:
+        need = sum(memory.held(one, on_host) for one in weights) * ranks // len(weights)
+        room, what = host.usable_megabytes() << 20, "this host"
+    more["memory"] = {"ranks": ranks, "needed": need, "available": int(room), **vars(fullest)}
+    del more["memory"]["refusal"]
+    sizes = f"{what} must hold at least {memory.gigabytes(need)}, and has {memory.gigabytes(room)}"
+    if need > room:
+        problems.append(Problem("rule", "", f"{sizes}. Shard over more ranks, or try 'verify --shrink'."))
+    return [
+        f"{path} builds at its full size with {stack.name} {stack.version}, and {sizes}",
+        f"the fullest of {ranks} ranks holds {memory.describe(fullest, on_host)}",
+        memory.LOWER_BOUND,
+        *(f"not on this machine: {one}" for one in elsewhere),
+    ]

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from titancheck.cases.arguments import parse_overrides
 from titancheck.cases.definition import ALL_CHECKS, OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
 from titancheck.commands.run import add_debugging
@@ -12,10 +13,14 @@ from titancheck.worker.protocol import Intents
 
 NAME = "verify"
 MOST_STEPS = 6
+_FIELDS = {"precision": "float32", "reference": "", "reference_ngpu": 1}  # of a case, with their defaults
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
+    parser.add_argument(
+        "--shrink", action="store_true", help="train small twins of the config, on up to --ngpu ranks"
+    )
     add_debugging(parser)
 
 
@@ -41,19 +46,24 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace, **more: Any) -> int:
     flags = {"mode": "verify named" if getattr(args, "checks", None) else "verify", **vars(args), **more}
     settings = load_settings(flags)
-    case = OverrideDefinitions(
-        [args.overrides],
-        " ".join(args.overrides) or "the base config",
-        NAME,
-        settings.ngpu or USUAL_RANKS,
-        checks=[name.strip() for name in (flags["checks"] or ALL_CHECKS).split(",")],
-        precision=flags.get("precision", "float32"),
-        reference=[flags.get("reference", "")],
-        reference_ngpu=flags.get("reference_ngpu", 1),
-    )
-    validate([case])
-    suite = Suite((case,), intents=Intents(most_steps=MOST_STEPS, log_each_step=True))
+    fields = {name: flags[name] for name, usual in _FIELDS.items() if flags.get(name, usual) != usual}
+    if "reference" in fields:
+        fields["reference"] = [fields["reference"]]
+    if flags["checks"]:
+        fields["checks"] = [name.strip() for name in flags["checks"].split(",")]
+    if flags.get("shrink"):
+        from titancheck.commands import shrink
+
+        suite, flags["notes"] = shrink.suite_for(
+            settings, parse_overrides(args.overrides), Path(args.out), fields
+        )
+    else:
+        about, ranks = " ".join(args.overrides) or "the base config", settings.ngpu or USUAL_RANKS
+        case = OverrideDefinitions([args.overrides], about, NAME, ranks, **{"checks": [ALL_CHECKS], **fields})
+        validate([case])
+        suite = Suite((case,), intents=Intents(most_steps=MOST_STEPS, log_each_step=True))
+    names = ",".join(case.test_name for case in suite.cases)
 
     from titancheck.pytest_plugin.front import run_pytest
 
-    return run_pytest(suite, Path(args.out), {**flags, "test_name": NAME, "overrides": []})
+    return run_pytest(suite, Path(args.out), {**flags, "test_name": names, "overrides": []})

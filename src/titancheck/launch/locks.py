@@ -86,7 +86,8 @@ def lock(path: Path, cancel: threading.Event | None = None, waiter: Waiter | Non
         with try_lock(path) as held:
             if held:
                 if waiter:
-                    path.write_text(waiter.holder, "utf-8")
+                    with suppress(OSError):  # on a full disk, those who wait only miss the name
+                        path.write_text(waiter.holder, "utf-8")
                 yield
                 return
         if waiter:

@@ -75,7 +75,7 @@ def request_of(config: pytest.Config) -> Request:
             raise pytest.UsageError(str(error)) from None
         if flags.get("changed_since") is not None:  # it goes by coverage, so each run renews that
             settings = replace(settings, stack_coverage=True)
-        config.stash[_KEY] = Request(settings, out, flags)
+        config.stash[_KEY] = Request(settings, out, flags, Findings(notes=flags.get("notes", [])))
     return config.stash[_KEY]
 
 

@@ -14,6 +14,7 @@ from titancheck.checks.completes import find_flaw
 from titancheck.checks.defects import Defect, matching
 from titancheck.checks.trial import Blocked, ChangedLines, LaunchFailed, Variant
 from titancheck.errors import UsageError
+from titancheck.launch import host
 from titancheck.launch.console import Console
 from titancheck.launch.job import Job
 from titancheck.launch.locks import Waiter
@@ -21,16 +22,28 @@ from titancheck.launch.nodes import remote_lease
 from titancheck.launch.pool import Lease, Pool
 from titancheck.launch.records import Records, read_records
 from titancheck.launch.watch import is_paused, watch
+from titancheck.plan import memory
 from titancheck.plan.backend import REMOTE_LAUNCHERS
 from titancheck.plan.fingerprint import Fingerprint
 from titancheck.plan.planning import Plan, rank_environment
+from titancheck.plan.target import Target
 from titancheck.plan.visibility import only_devices
 from titancheck.report.model import Span
 from titancheck.runner import inputs
 from titancheck.runner.engines import Engines
 from titancheck.runner.other_side import OtherSide
 from titancheck.runner.repro import Replay
-from titancheck.worker.protocol import DEBUGGED, Built, Question, Resolved, Train, dumps, loads, spec_text
+from titancheck.worker.protocol import (
+    DEBUGGED,
+    Built,
+    Question,
+    Resolved,
+    Train,
+    Weight,
+    dumps,
+    loads,
+    spec_text,
+)
 from titancheck.worker.redact import redact
 
 T = TypeVar("T")
@@ -223,11 +236,13 @@ class CaseTrial:
         self.doing = f"{label} waits for {plan.stack.name} to be imported"
         with chosen as (name, launcher), self._lease(name, ranks, engines, label) as lease:
             local = nnodes == 1 and name in ("warm", "torchrun")
+            room = None if name in REMOTE_LAUNCHERS else _room(plan.target, ranks, lease)
             console = engines.console if name not in REMOTE_LAUNCHERS else Console(echo=engines.console.echo)
             request = replace(
                 self._request(variant, folder, dump, name),
                 terminal=console.terminal,
                 post_mortem=console.post_mortem,
+                most_bytes=room,
             )
             spec.write_text(spec_text(plan.stack.on(plan.target.backend), request), "utf-8")
             job = Job(
@@ -252,6 +267,10 @@ class CaseTrial:
         logs = tuple(str(below_out / f"rank{rank}.log") for rank in range(ranks))
         self.spans.append(Span(label, began, time.time(), lease.devices, logs, socket.gethostname()))
         self.launches.append(read_records(label, folder, ranks, code, stopped))
+        for weight in (one for rank in self.launches[-1].ranks for one in rank.all(Weight)):
+            raise UsageError(
+                f"case '{plan.name}', {label}: {memory.too_large(weight, room or 0, plan.target)}"
+            )
         return self.launches[-1]
 
     @contextlib.contextmanager
@@ -298,6 +317,12 @@ class CaseTrial:
             )
         except ValueError as error:
             raise UsageError(f"the run '{variant.label}': {error}") from None
+
+
+def _room(target: Target, ranks: int, lease: Lease) -> int | None:
+    if target.backend == "cpu":
+        return (host.usable_megabytes() << 20) // ranks
+    return memory.smallest_device(target, lease.devices)
 
 
 def _label(variant: Variant) -> str:

@@ -5,14 +5,12 @@ import functools
 import importlib
 import importlib.util
 import io
-import os
 import re
-import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from . import loads, protocol
+from . import loads
+from .forking import each_in_a_fork
 from .protocol import Draft, Inspect, Inspection, Inspections, ModelFacts, Refusal, Subject
 from .redact import redact
 from .titan import describe
@@ -25,33 +23,17 @@ _MAIN_GUARD = re.compile(r"""^if __name__ == ["']__main__["']""", re.MULTILINE)
 def answer(subject: Subject, question: Inspect) -> Inspections:
     if question.own_entry:
         _import_entry(subject.entry)
-    with tempfile.TemporaryDirectory(prefix="titancheck-") as temporary:
-        # Each in a fork, since a module that one config names may change what the next one means.
-        found = [Path(temporary, f"{index}.json") for index in range(len(question.drafts))]
-        for draft, file in zip(question.drafts, found, strict=True):
-            if (pid := os.fork()) == 0:
-                try:
-                    file.write_text(
-                        protocol.dumps(_inspect(subject, draft, file.with_suffix(".toml"))), "utf-8"
-                    )
-                except BaseException:
-                    sys.excepthook(*sys.exc_info())
-                finally:
-                    os._exit(0)
-            os.waitpid(pid, 0)
-            if not file.exists():
-                sys.exit(1)
-        return Inspections(tuple(protocol.loads(Inspection, file.read_bytes()) for file in found))
+    return Inspections(each_in_a_fork(question.drafts, functools.partial(_inspect, subject), Inspection))
 
 
-def _inspect(subject: Subject, draft: Draft, base: Path) -> Inspection:
+def _inspect(subject: Subject, draft: Draft, folder: Path) -> Inspection:
     owner, name = resolving.parser()
     parse = functools.partial(getattr(owner, name), owner())
     defaults = _defaults(parse, draft.modules)
     if isinstance(defaults, Refusal):
         return Inspection(refusal=defaults)
     known = Inspection(describe.schema_of(defaults))
-    base.write_text(draft.base, "utf-8")
+    (base := folder / "config.toml").write_text(draft.base, "utf-8")
     source = replace(draft.source, argv=("--job.config_file", str(base), *draft.source.argv))
     said = io.StringIO()
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 FORMAT = 2
+TWIN = "tiny:"  # before the name of any flavour, it stands for a small twin of that
 T = TypeVar("T")
 Value = Any  # one setting's value, as JSON holds it
 Type = list[Any]  # a setting's type: [kind, *arguments], as values.py reads it
@@ -131,6 +132,7 @@ class Train:
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
     terminal: str = ""  # the device on which a debugger may prompt
     post_mortem: bool = False
+    most_bytes: int | None = None  # that a rank's parameters, gradients and optimizer state may take
 
     def __post_init__(self) -> None:
         check_probe_names(self.probes)
@@ -170,6 +172,13 @@ class Draft:
 class Inspect:
     drafts: tuple[Draft, ...]
     own_entry: bool  # a user's entry module, which may register things as it is imported
+
+
+@dataclass(frozen=True)
+class Weigh:
+    draft: Draft
+    ranks: int  # of the world
+    of_ranks: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -213,7 +222,7 @@ class Survey:
     modules: tuple[str, ...]
 
 
-Question = Inspect | CompareExport | Oracle | ReadCases | Survey
+Question = Inspect | Weigh | CompareExport | Oracle | ReadCases | Survey
 Request = Train | Serve | Question
 
 
@@ -290,6 +299,17 @@ class Resolved:
 @dataclass(frozen=True)
 class Building:
     """A trainer has begun to build itself."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """The bytes that a rank must hold. As a record, it says that they do not fit."""
+
+    parameters: int = 0
+    gradients: int = 0
+    optimizer: int = 0
+    offloaded: int = 0  # of those, what lies on the host
+    refusal: str = ""  # why it could not be built
 
 
 @dataclass(frozen=True)
@@ -539,7 +559,7 @@ class Exit:
 
 Stepwise = Step | Batch | State | Tensors | Update | Validation | Cost
 _Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved | Ran
-Record = Hello | Resolved | Building | Built | Start | Stepwise | _Seen | End | Error | Exit
+Record = Hello | Resolved | Building | Weight | Built | Start | Stepwise | _Seen | End | Error | Exit
 
 
 # Answers
@@ -601,6 +621,11 @@ class Inspection:
 @dataclass(frozen=True)
 class Inspections:
     each: tuple[Inspection, ...]
+
+
+@dataclass(frozen=True)
+class Weights:
+    each: tuple[Weight, ...]
 
 
 @dataclass(frozen=True)

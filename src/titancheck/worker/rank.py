@@ -17,7 +17,7 @@ from pathlib import Path
 from . import debugger, linecov, loads
 from .journal import Journal
 from .prepare import prepare
-from .protocol import REPLAY, Building, Error, Exit, Hello, Resolved, Subject, Train
+from .protocol import REPLAY, Building, Error, Exit, Hello, Resolved, Subject, Train, Weight
 from .redact import redact
 from .titan import converters, epochs
 from .titan.config import resolving
@@ -101,13 +101,26 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
     resolving.on_parse(request.source, subject.entry, parsed)
     if journal:
         from .probes import attaching, blanks, lines
+        from .titan import weight
         from .titan.trainer import View, on_trainer
 
         def attach(view: View) -> None:
             if resolutions:
                 attaching.attach(view, request, report(resolutions[-1].record(view.config)), journal)
 
+        def refuse_if_too_large(found: Weight) -> None:
+            need = found.parameters + found.gradients + found.optimizer
+            if (
+                request.most_bytes
+                and need - (0 if subject.backend == "cpu" else found.offloaded) > request.most_bytes
+            ):
+                journal.write(found)
+                sys.exit("titancheck: the model does not fit")
+
         blanks.install()
+        weight.before_allocation(
+            refuse_if_too_large, lambda: resolutions[-1].settings.everything() if resolutions else {}
+        )
         if request.lines:
             lines.watch(request.lines, journal)
         on_trainer(lambda: journal.write(Building()), attach)

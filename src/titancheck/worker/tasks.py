@@ -6,7 +6,18 @@ from pathlib import Path
 
 from . import protocol
 from .prepare import emulate, load_stack
-from .protocol import CompareExport, Inspect, Oracle, Question, ReadCases, Serve, Subject, Survey, Train
+from .protocol import (
+    CompareExport,
+    Inspect,
+    Oracle,
+    Question,
+    ReadCases,
+    Serve,
+    Subject,
+    Survey,
+    Train,
+    Weigh,
+)
 
 
 def main(spec: Path, trainer_argv: Sequence[str] = ()) -> int:
@@ -36,6 +47,11 @@ def _answer(subject: Subject, question: Question) -> object:
             from . import inspection
 
             return inspection.answer(subject, question)
+        case Weigh():
+            load_stack(subject)
+            from . import weighing
+
+            return weighing.answer(subject, question)
         case CompareExport():
             emulate(subject.backend, uses_npu=False)
             from .hf import exporting

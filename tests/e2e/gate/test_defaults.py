@@ -32,7 +32,7 @@ def statuses(case):
 
 
 def test_a_case_that_names_no_checks_gets_those_that_apply(cases):
-    passed = dict.fromkeys(["completes", "parity", "data", "resume"], "passed")
+    passed = dict.fromkeys(["completes", "parity", "data", "metrics", "effects", "init", "resume"], "passed")
     assert statuses(cases["saves"]) == passed | {"replicas": "not_run"}
     assert (statuses(cases["doubled"])["parity"], "resume" in cases["doubled"]["checks"]) == ("failed", False)
     assert (cases["dropout"]["status"], statuses(cases["dropout"])["parity"]) == ("passed", "not_run")

@@ -15,6 +15,7 @@ class Stage:
         part.ramp = torch.nn.Parameter(torch.arange(128.0).view(2, 8, 8))
         part.norm = torch.nn.Parameter(torch.full([16], norm))
         part.sinks = torch.nn.Parameter(torch.randn(4))
+        part.scale = torch.nn.Parameter(torch.randn(1))
         self.model_parts, self.seed = [part], seed
 
     def events(self, stage=0, stages=1):

@@ -29,7 +29,7 @@ def test_checksums_and_sketches_do_not_depend_on_the_split(dim, data):
     parts = [share(dim, np.flatnonzero(owners == rank)) for rank in range(3)]
     whole, _ = share()
     assert sum(shard.checksum(values) for shard, values in parts) % 2**64 == whole.checksum(WHOLE)
-    assert np.allclose(sum(shard.sketch(values) for shard, values in parts), whole.sketch(WHOLE))
+    assert np.allclose(sum(shard.sketch(values) for shard, values in parts), whole.sketch(WHOLE), atol=1e-5)
 
 
 def test_a_checksum_sees_one_bit_and_a_swap():

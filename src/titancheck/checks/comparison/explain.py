@@ -104,25 +104,31 @@ def _number(ratio: float) -> str:
 
 def as_multiple(ratio: float, ours: Records, slack: float = 0) -> str:
     """The end of a sentence about a number that is `ratio` times what it should be."""
-    named = _size_named(ratio, ours, {}, slack)
+    named = " or ".join(_sizes_named(ratio, ours, {}, slack))
     return f", a ratio of {_number(ratio)}" + (f" = {named}" if named else "")
 
 
 def _meaning(ratio: float, kind: str, ours: Records, tokens: int, tolerance: float) -> list[str]:
-    if not (named := _size_named(ratio, ours, {"the step's token count": tokens}, tolerance)):
+    if not (named := " or ".join(_sizes_named(ratio, ours, {"the step's token count": tokens}, tolerance))):
         return []
     reading = "summed where a mean was due" if ratio > 1 else "averaged twice"
     return [f"{_number(ratio)} = {named}: {kind + 's look' if kind in KINDS else 'it looks'} {reading}"]
 
 
-def _size_named(ratio: float, ours: Records, more: dict[str, int], tolerance: float) -> str:
+def _sizes_named(ratio: float, ours: Records, more: dict[str, int], tolerance: float) -> list[str]:
+    """Every size that is this ratio, or its inverse. A product of degrees counts only if no other does."""
     sizes = {name: ours.built.layout[key] for key, name in DEGREES.items()}
     sizes |= {"the number of accumulation steps": ours.built.accumulation, **more}
     if ours.built.layout["pp"] > 1:
         sizes["the number of microbatches"] = ours.run.local_batch // ours.run.microbatch
-    sizes |= {"the number of data-parallel ranks": ours.data_ranks, "the number of ranks": len(ours.ranks)}
-    for name, size in sizes.items():
-        for value, form in ((size, name), (1 / size, f"1 / {name}")):
-            if size > 1 and abs(ratio / value - 1) <= tolerance + OF_A_SUM:
-                return form
-    return ""
+    products = {"the number of data-parallel ranks": ours.data_ranks, "the number of ranks": len(ours.ranks)}
+
+    def fitting(candidates: dict[str, int]) -> list[str]:
+        return [
+            form
+            for name, size in candidates.items()
+            for value, form in ((size, name), (1 / size, f"1 / {name}"))
+            if size > 1 and abs(ratio / value - 1) <= tolerance + OF_A_SUM
+        ]
+
+    return fitting(sizes) or fitting(products)[:1]

@@ -36,7 +36,7 @@ class Candidate:
 
 
 def check_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> list[Problem]:
-    drafts = list(map(_draft, candidates))
+    drafts = list(map(draft_of, candidates))
     if misspelt := [
         problem
         for candidate, draft in zip(candidates, drafts, strict=True)
@@ -52,7 +52,7 @@ def check_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> list
     ]
 
 
-def _draft(candidate: Candidate) -> Draft:
+def draft_of(candidate: Candidate) -> Draft:
     given = written(Document(candidate.config_path).table, candidate.overrides)
     modules = {key: given[key] for key in titan.MODULE_KEYS if given.get(key) and isinstance(given[key], str)}
     source = Source(tuple(to_argv(candidate.overrides)), str(candidate.stand_ins), intents=candidate.intents)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from titancheck.worker.protocol import ModelFacts, Schema
+from titancheck.worker.protocol import TWIN, ModelFacts, Schema
 
 Named = tuple[str, str, str, list[str]]  # a key, what it names, the name, and the valid ones
 MODULE_KEYS = ("job.custom_config_module", "experimental.custom_import", "module", "config")
@@ -63,8 +63,8 @@ def models_named(written: Mapping[str, Any], flagged: Collection[str], schema: S
         yield MODEL_KEY, "model", name, list(schema.flavours)
     if (flavours := schema.flavours.get(name)) and given.keys() & {"model.flavor", MODEL_KEY}:
         flavour = str(given.get("model.flavor", schema.keys["model.flavor"].default))
-        yield "model.flavor", f"{name} flavour", flavour, list(flavours)
-    for converter in given.get("model.converters", ()):
+        yield "model.flavor", f"{name} flavour", flavour.removeprefix(TWIN), list(flavours)
+    for converter in filter(None, given.get("model.converters", ())):
         if flavours and schema.converters.get(converter, ("*",)) != ("*",):
             yield "model.converters", f"{name} converter", converter, _converters_for(schema, name)
         else:

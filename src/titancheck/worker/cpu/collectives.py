@@ -30,6 +30,8 @@ def install() -> None:
         start("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
 
     dist.init_process_group = init_process_group
+    # gloo copies the result under autograd, which refuses that. A device's collective is outside autograd.
+    dist.all_gather_into_tensor = torch.no_grad()(dist.all_gather_into_tensor)
     _allow_uneven_all_to_all()
 
 

@@ -1,5 +1,6 @@
 """Weights and batches for parity, computed from positions alone, so that every layout gets the same."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ..titan.trainer import View
 from . import shards
 from .wrapping import around
 
+_TABLE = 1 << 20
+
 
 def weights(shard: shards.Shard, name: str, step: int, asked: ParityProbe) -> np.ndarray:
     """Values that keep activations near 1, so that attention is sharp. `name` is the one that seeds them."""
@@ -25,6 +28,8 @@ def weights(shard: shards.Shard, name: str, step: int, asked: ParityProbe) -> np
     else:
         centre, spread = (1.0, 0.2) if name.endswith(("weight", "scale")) else (0.0, 0.1)
     local_shape = [len(along) for along in shard.positions]
+    if asked.sketch and len(shard.shape) >= 2:
+        return _from_a_table(shard, name, spread, salt, nudge).reshape(local_shape)
     result = np.empty(math.prod(local_shape), np.float32)
     for part, flat in shard.chunks():
         exact = centre + spread * shards.uniform(flat, name, *salt)
@@ -32,6 +37,27 @@ def weights(shard: shards.Shard, name: str, step: int, asked: ParityProbe) -> np
             exact * (1 + nudge * shards.uniform(flat, name, *salt, "nudge").astype(float)) if nudge else exact
         )
     return result.reshape(local_shape)
+
+
+def _from_a_table(
+    shard: shards.Shard, name: str, spread: float, salt: tuple[int, int], nudge: float
+) -> np.ndarray:
+    """For a large model. Each row is a stretch of one random table, which takes a copy and no hashing."""
+    rows, columns = shard.as_matrix()
+    stretches = np.lib.stride_tricks.sliding_window_view(
+        _table(shard.shape[-1], spread, salt, nudge), shard.shape[-1]
+    )
+    starts = (shards.mix(rows, name, *salt) % np.uint64(len(stretches))).astype(np.intp)
+    if len(columns) == shard.shape[-1]:
+        return np.asarray(stretches[starts])
+    return np.asarray(stretches[starts[:, None], columns])
+
+
+@functools.lru_cache(maxsize=8)
+def _table(width: int, spread: float, salt: tuple[int, int], nudge: float) -> np.ndarray:
+    places = np.arange(_TABLE + width)
+    exact = spread * shards.uniform(places, "table", *salt)
+    return (exact * (1 + nudge * shards.uniform(places, "nudge", *salt).astype(float))).astype(np.float32)
 
 
 def bias(shard: shards.Shard, salt: tuple[int, int]) -> np.ndarray:

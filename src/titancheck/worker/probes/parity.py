@@ -108,7 +108,8 @@ def attach(
                 watching.enter_context(tracer.tracing(traced))
             outcome = run(*args, **kwargs)
         for name, parameter in shards.parameters(view.model_parts).items():
-            keep("update", name, parameter, shards.values(parameter) - shards.values(drawn(name, parameter)))
+            before = drawn(name, parameter).float().numpy()
+            keep("update", name, parameter, np.subtract(shards.values(parameter), before, out=before))
         for name, buffer, start in biases():
             judged = asked.bias_updates and not (asked.zeroed and re.search(asked.zeroed, name))
             keep("bias update", name, buffer, (shards.values(buffer) - start) * judged)

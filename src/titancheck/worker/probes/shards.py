@@ -17,7 +17,8 @@ from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 
 from ..protocol import Fusion
 
-SKETCH_SIZE = 1024
+_SIDE = 32
+SKETCH_SIZE = _SIDE**2
 _CHUNK = 1 << 22
 _WRAPPERS = re.compile(r"(_checkpoint_wrapped_module|_orig_mod)(\.|$)")
 _positions: dict[Any, tuple[np.ndarray, ...]] = {}
@@ -60,8 +61,8 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def values(tensor: torch.Tensor) -> np.ndarray:
-    """This rank's share as float32, which holds every narrower type exactly."""
-    return local(tensor).to("cpu", torch.float32, copy=True).numpy()
+    """This rank's share as float32, which holds every narrower type exactly. It may be no copy."""
+    return local(tensor).to("cpu", torch.float32).numpy()
 
 
 def mix(numbers: np.ndarray, *salt: object) -> np.ndarray:
@@ -78,6 +79,13 @@ def mix(numbers: np.ndarray, *salt: object) -> np.ndarray:
 def uniform(numbers: np.ndarray, *salt: object) -> np.ndarray:
     """A value in [-1, 1) for each number."""
     return (mix(numbers, *salt) >> np.uint64(40)).astype(np.float32) / np.float32(2**23) - np.float32(1)
+
+
+def _signs(positions: np.ndarray, count: int, salt: str) -> np.ndarray:
+    """So many for each position."""
+    words = mix(positions[:, None] * count + np.arange(-(-count // 64)), salt)
+    bits = np.unpackbits(words.view(np.uint8), axis=1, count=count)
+    return np.asarray(bits.astype(np.float32) * 2 - 1)
 
 
 @dataclass(frozen=True)
@@ -109,13 +117,23 @@ class Shard:
         )
 
     def sketch(self, array: np.ndarray) -> np.ndarray:
-        """A count sketch. It is linear, so shards add up, and it keeps norms and distances to about 2%."""
-        data, total = array[self.within].ravel(), np.zeros(SKETCH_SIZE)
-        for part, flat in self.chunks():
-            bits = mix(flat, "sketch")
-            signed = np.where(bits >> np.uint64(63), -data[part], data[part])
-            total += np.bincount((bits % np.uint64(SKETCH_SIZE)).astype(np.intp), signed, SKETCH_SIZE)
-        return total
+        """The tensor as a matrix, between two of random signs. That is linear, so shards add up."""
+        rows, columns = self.as_matrix()
+        matrix = array[self.within].reshape(len(rows), len(columns))
+        if len(self.shape) == 1:
+            return np.asarray(matrix.T @ _signs(rows, SKETCH_SIZE, "rows")).ravel() / _SIDE
+        # On one thread, as the rank is, and with no copy of the tensor.
+        narrow = (torch.from_numpy(matrix) @ torch.from_numpy(_signs(columns, _SIDE, "columns"))).numpy()
+        return np.asarray(_signs(rows, _SIDE, "rows").T @ narrow.astype(float)).ravel() / _SIDE
+
+    def as_matrix(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of its rows and columns, where all dimensions but the last count as rows."""
+        if len(self.shape) == 1:
+            return self.positions[0], np.zeros(1, np.int64)
+        rows = np.zeros(1, np.int64)
+        for size, along in zip(self.shape[:-1], self.positions[:-1], strict=True):
+            rows = (rows[:, None] * size + along).ravel()
+        return rows, self.positions[-1]
 
     def vector(self, array: np.ndarray, sketched: bool) -> np.ndarray:
         """This shard's share of what is compared: the flat whole, or its sketch."""

@@ -92,6 +92,7 @@ def _sizes(model: Any) -> dict[str, int | str]:
     attention = optional("layers.0.attention", "layer.attention", on=model, default=model)
     layers = optional("n_layers", on=model) or len(getattr(model, "layers", ()))
     sizes = {name: getattr(attention, name, None) for name in ("n_heads", "n_kv_heads", "attn_type")}
+    sizes["longest_stride"] = max(getattr(model, "compress_ratios", None) or [0])
     dense = optional("n_dense_layers", "layer.n_dense_layers", on=model, default=0) >= (layers or 1)
     if optional("moe_enabled", "layer.moe_enabled", on=model, default=True) and not dense:
         sizes["num_experts"] = next(

@@ -4,10 +4,13 @@ import contextlib
 import functools
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from . import tiny
+from ..protocol import TWIN
+from . import tiny, twin
 from .find import NotFound, find, optional
+from .tree import sections
 
 _STOCK_FLAVOURS = ("debugmodel", "smoketest")
 _ours: set[tuple[str, str]] = set()
@@ -57,8 +60,31 @@ def add_flavour(model: str, name: str, sizes: tiny.Sizes) -> None:
         stock = next((table[one] for one in stocks if one in table), None)
         if stock is None:
             raise NotFound(f"a small flavour of {model} to cut", *stocks)
-        table[name] = _cut_row(stock, sizes)
+        table[name] = _cut_row(stock, functools.partial(tiny.cut, sizes=sizes))
         _ours.add((model, name))
+
+
+def add_twin(model: str, name: str) -> None:
+    table, stock = flavours(model), name.removeprefix(TWIN)
+    if name not in table and stock in table:
+        table[name] = _cut_row(table[stock], _twin)
+        _ours.add((model, name))
+
+
+def _twin(stock: Any) -> Any:
+    if "torchtitan_npu" in sys.modules and any(hasattr(one, "index_topk") for one in sections(stock)):
+        from ..npu import flavours as npu
+
+        return twin.cut(stock, list(npu.kernel_sizes(npu.V32_KERNEL_SIZES | npu.V4_KERNEL_SIZES)))
+    return twin.cut(stock)
+
+
+def add_small(model: str, flavour: str) -> None:
+    """If the name is that of a tiny flavour or a twin."""
+    if flavour.startswith(TWIN):
+        add_twin(model, flavour)
+    elif flavour.startswith("tiny"):
+        add_tiny(model)
 
 
 def is_ours(model: str, flavour: str) -> bool:
@@ -67,8 +93,7 @@ def is_ours(model: str, flavour: str) -> bool:
 
 def build(model: str, flavour: str, parallelism: Any, length: int) -> Any:
     """What a recipe would hold for this flavour: a model's spec, or its config."""
-    if flavour.startswith("tiny"):
-        add_tiny(model)
+    add_small(model, flavour)
     if flavour not in (known := flavours(model)):
         raise ValueError(f"unknown {model} flavour '{flavour}'. Choose from: {', '.join(known)}.")
     candidates = (
@@ -92,9 +117,9 @@ def _modules(model: str) -> list[str]:
     return [*ports, f"torchtitan.models.{model}.flavors", f"torchtitan.models.{model}"]
 
 
-def _cut_row(row: Any, sizes: tiny.Sizes) -> Any:
+def _cut_row(row: Any, cut: Callable[[Any], Any]) -> Any:
     if isinstance(row, tuple):
-        return (_cut_row(row[0], sizes), *row[1:])
+        return (_cut_row(row[0], cut), *row[1:])
     if callable(row):
-        return functools.wraps(row)(lambda *args, **how: tiny.cut(row(*args, **how), sizes))
-    return tiny.cut(row, sizes)
+        return functools.wraps(row)(lambda *args, **how: cut(row(*args, **how)))
+    return cut(row)

@@ -22,7 +22,7 @@ def on_trainer(building: Callable[[], None], training: Callable[["View"], None])
     def look(original: Any) -> Any:
         @functools.wraps(original)
         def look_and_call(*args: Any, **kwargs: Any) -> Any:
-            if not seen and (trainer := _calling_trainer(counts)) is not None:
+            if not seen and (trainer := calling_trainer(counts)) is not None:
                 seen.append(trainer)
                 trainer.train = functools.partial(begin, trainer, trainer.train)
                 building()
@@ -43,7 +43,7 @@ def on_trainer(building: Callable[[], None], training: Callable[["View"], None])
     torch.optim.Optimizer.__init__ = look(torch.optim.Optimizer.__init__)
 
 
-def _calling_trainer(counts: list[int]) -> Any:
+def calling_trainer(counts: list[int]) -> Any:
     """The outermost caller that has a `train` and a `train_step`. Its count of parameters joins `counts`."""
     frame, found = sys._getframe().f_back, None
     while frame:

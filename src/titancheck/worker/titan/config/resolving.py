@@ -40,6 +40,8 @@ class Resolution:
                 recipe = recipes.Recipe(parse, recipes.named(recipes.RECIPE, given, base))
                 self._notes += recipe.lay_over(base, given, takes_flags=parser()[1] == "parse_args")
             self.settings = settings = recipe.settings if recipe else Settings(parse(list(source.argv)))
+            # The trainer's parser reads an empty flag as a list of one empty name.
+            settings.update({key: [] for key in settings.slots.keys() & given if settings[key] == [""]})
             self.assets = assets.Assets(settings, source.stand_ins)
             self.assets.supply()
             before = settings.everything()
@@ -90,8 +92,8 @@ class Resolution:
         settings = self.settings
         name, flavour = (settings.names.get(key) or settings.get(key, "") for key in recipes.MODEL)
         model = recipe.model() if recipe else None
-        if not recipe and flavour.startswith("tiny"):
-            models.add_tiny(name)
+        if not recipe:
+            models.add_small(name, flavour)
         if models.is_ours(name, flavour) and (tokens := assets.vocabulary(settings)) > tiny.VOCABULARY:
             size = -(-tokens // 128) * 128  # so that tensor parallelism divides it
             if recipe:

@@ -1,0 +1,91 @@
+"""verify --shrink: checks a production config at its full size, and makes small twins of it to train."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from titancheck.cases.arguments import Override, flags_for, to_argv
+from titancheck.cases.definition import OverrideDefinitions
+from titancheck.cases.loading import Suite, validate
+from titancheck.errors import UsageError
+from titancheck.files import write_own
+from titancheck.plan import memory, twins
+from titancheck.plan.backend import find_target
+from titancheck.plan.interpreter import find_stack
+from titancheck.plan.preflight import refuse
+from titancheck.plan.settings import Settings
+from titancheck.plan.standing_in import stand_ins_for
+from titancheck.report.clean import clean_text, inert
+from titancheck.report.write import writing_to
+from titancheck.runner.production import Production
+from titancheck.worker.protocol import Value
+from titancheck.worker.redact import redact
+
+FILE_NAME = "twins.py"
+SIGNATURE = "Written by `titancheck verify --shrink`"
+MOST_RANKS = 8  # unless --ngpu is given
+_ALWAYS_UNSHOWN = "faults that need long sequences, many layers or experts, or a degree above 2"
+
+
+def suite_for(
+    settings: Settings, overrides: Sequence[Override], out: Path, fields: Mapping[str, Value]
+) -> tuple[Suite, list[str]]:
+    """The twins, with these further fields, and what they cannot show."""
+    if not (path := settings.config_path):
+        raise UsageError("--shrink needs the config that will really run. Name it with --config_path.")
+    target = find_target(settings)
+    stack = find_stack(target, settings.stack)
+    with Production(settings, target, stack, path, overrides) as production:
+        config, world = production.config, twins.least_world(production.config)
+        # Files are stood in for, and the real world may be any multiple of this one.
+        refuse(one for one in production.problems(world) if one.kind != "asset")
+        fullest = max(production.weights(world), key=lambda one: memory.held(one, False))
+    _say(f"at its full size it builds on {world} ranks, the least that its degrees allow")
+    _say(f"the fullest then holds {memory.describe(fullest, False)}")
+
+    on, standing_in = twins.dimensions_on(config), stand_ins_for(config, target.backend)
+    layouts = twins.layouts(on, settings.ngpu or min(len(target.devices) or MOST_RANKS, MOST_RANKS))
+    cases = []
+    for layout in layouts:
+        twin = twins.twin_for(layout, config, production.model, standing_in.settings)
+        _say(f"twin {twin.name} has {twin.ranks} ranks, and changes:")
+        for key, value in twin.settings.items():
+            _say(f"  {key}: {json.dumps(config[key])} to {json.dumps(value)}")
+        flags = [*to_argv(overrides), *flags_for(twin.settings)]
+        about = f"{path.stem}, shrunk"
+        cases.append(OverrideDefinitions([flags], about, twin.name, twin.ranks, stack=stack.name, **fields))
+    validate(cases)
+    apart = twins.parts(on).difference(*map(twins.parts, layouts))
+    unshown = [*standing_in.unshown, *(f"{' with '.join(one)}, for want of ranks" for one in sorted(apart))]
+    notes = [f"the twins cannot show {what}" for what in (*unshown, _ALWAYS_UNSHOWN)]
+    with writing_to(out):
+        write_own(out / FILE_NAME, redact(_cases_file(cases, path, fields)), SIGNATURE)
+    _say(f"to keep the twins, commit {out / FILE_NAME}, and run it with --cases")
+    return Suite(tuple(cases)), notes
+
+
+def _cases_file(cases: Sequence[OverrideDefinitions], base: Path, fields: Mapping[str, Value]) -> str:
+    lines = [
+        f'"""{SIGNATURE}. Run it from the folder in which that ran."""',
+        *("", "from pathlib import Path", "", "from titancheck import OverrideDefinitions", ""),
+        f"BASE_CONFIG = Path({os.path.relpath(base)!r}).absolute()",
+        *("", "", "def generate_smoke_tests():", "    return ["),
+    ]
+    for case in cases:
+        flags = [f"                    {flag!r}," for flag in case.override_args[0]]
+        named = {"ngpu": case.ngpu, "stack": case.stack, **fields}
+        values = [repr(case.test_descr), repr(case.test_name), *(f"{k}={v!r}" for k, v in named.items())]
+        lines += [
+            "        OverrideDefinitions(",
+            "            [",
+            "                [",
+            *flags,
+            "                ]",
+        ]
+        lines += ["            ],", *(f"            {value}," for value in values), "        ),"]
+    return "\n".join([*lines, "    ]", ""])
+
+
+def _say(text: str) -> None:
+    print(inert(clean_text(text)), flush=True)
