@@ -15,6 +15,7 @@ CP, TP, EP = (f"--parallelism.{kind}_parallel_degree 2" for kind in ("context", 
 MOE, EXPORT = "--model.name deepseek_v3", "--checkpoint.enable --checkpoint.last_save_in_hf"
 VALIDATION = "--validation.enable --validation.freq 2 --validation.steps 2 --validation.seq_len 64"
 GPT_OSS, LLAMA4 = "--model.name gpt_oss", "--model.name llama4 --model.flavor debugmodel --training.steps 1"
+V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.name deepseek_v32"
 HALF = "--training.dtype bfloat16 --training.mixed_precision_param bfloat16"
 # These two stop a run before the defects behind them can show.
 MENDS = [
@@ -55,6 +56,7 @@ CASES = {
     "npu-gmm-initialises-differently": ("init", 1, [MOE, "--model.converters npu_gmm"], "npu"),
     "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
     "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
+    "npu-dsa-breaks-under-tp": ("completes", 4, [V32, TP, "--model.converters npu_dsa", HALF], "npu"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
 

@@ -55,8 +55,8 @@ class Production(contextlib.AbstractContextManager["Production"]):
 
     def weights(self, ranks: int) -> list[Weight]:
         """Of each pipeline rank's first shard, which is never smaller than its others."""
-        standing_in = parse_overrides(flags_for(stand_ins_for(self.config, "cpu").settings))
-        overrides, intents = [*self._candidate.overrides, *standing_in], Intents(contained=True)
+        standing_in, intents = stand_ins_for(self.config, "cpu"), Intents(contained=True)
+        overrides = [*self._candidate.overrides, *parse_overrides(flags_for(standing_in.settings))]
         firsts = tuple(range(0, ranks, max(ranks // twins.degrees(self.config)["pp"], 1)))
         question = Weigh(
             draft_of(replace(self._candidate, overrides=overrides, intents=intents)), ranks, firsts
@@ -65,6 +65,7 @@ class Production(contextlib.AbstractContextManager["Production"]):
         for rank, weight in zip(firsts, found, strict=True):
             if weight.refusal:
                 raise UsageError(
-                    f"at its full size on {ranks} ranks, rank {rank} cannot be built: {weight.refusal}"
+                    f"at its full size on {ranks} ranks, rank {rank} cannot be built: {weight.refusal}. "
+                    f"It was built without {'; '.join(standing_in.unshown)}."
                 )
         return list(found)

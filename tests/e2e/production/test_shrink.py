@@ -1,6 +1,8 @@
 """verify --shrink, on a config of 671B parameters whose files are on another machine."""
 
-from planting import copy_of_trainer, results_in, titancheck
+from planting import copy_of_trainer, results_in, run_cases, titancheck
+
+from titancheck import OverrideDefinitions
 
 PRODUCTION = """
 [job]
@@ -22,11 +24,19 @@ initial_load_path = "/elsewhere/weights"
 [activation_checkpoint]
 mode = "full"
 """
+V4 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.name deepseek_v4"
 TOO_SMALL = (
     "converters/kernels/gmm.py",
     "return grad_input, grad_weight, None",
     "return grad_input, 0.97 * grad_weight, None",
 )
+
+
+def test_a_routing_table_that_is_drawn_at_random_is_no_false_alarm(tmp_path):
+    flags = [V4, "--model.converters npu_gmm", "--training.local_batch_size 2"]
+    case = OverrideDefinitions([flags], test_name="hashed", checks=["parity"], stack="torchtitan-npu")
+    verdict = run_cases(tmp_path, [case])[1]["hashed"]["checks"]["parity"]
+    assert verdict["status"] == "passed", verdict["detail"]
 
 
 def test_the_twin_catches_a_fault_in_a_converter_and_its_cases_file_passes_without_it(tmp_path):

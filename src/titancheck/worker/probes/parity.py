@@ -35,6 +35,7 @@ def attach(
     if asked.wide:
         widening.keep_float32(filter(facts.casts, named.values()))
     modules.detach(named, asked.detached)
+    view.on_start(lambda _: routing.share_tables(view.model_parts, asked.follow, journal))
 
     def pieces(name: str, tensor: torch.Tensor) -> list[shards.Shard]:
         return shards.unfused(shards.shard_of(name, tensor), rules)

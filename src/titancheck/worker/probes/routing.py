@@ -89,3 +89,13 @@ class Ties:
             if distances.min() <= slack[row] and set(theirs) != set(chosen[row]):
                 chosen[row], changed = theirs, True
         return changed
+
+
+def share_tables(parts: Iterable[torch.nn.Module], follow: str, journal: Journal) -> None:
+    """A table of each token's experts is drawn at random, so both sides take the reference's."""
+    for name, buffer in shards.saved_buffers(parts).items():
+        if ".router." in name and not buffer.is_floating_point():
+            if not follow:
+                np.save(journal.path(f"{name}.npy"), shards.local(buffer).cpu().numpy())
+            for file in sorted(Path(follow).glob(f"rank*.{name}.npy"))[:1] if follow else ():
+                shards.local(buffer).copy_(torch.from_numpy(np.load(file)))
