@@ -1,4 +1,4 @@
-"""A minimal case for each known defect that `oracle`, `metrics`, `effects`, `init`, `data` or `export` found.
+"""A minimal case for each known defect that real bugs and production configs brought to light.
 
 The others have theirs in tests/smoke_tests, and benchmarks/real_bugs.toml has those of later releases.
 """
@@ -46,6 +46,12 @@ CASES = {
     "early-step-never-clips": ("parity", 2, [SMALL, "--optimizer.early_step_in_backward"], "stock"),
     "workers-read-the-same-data": ("data", 1, [SMALL, "--training.dataloader.num_workers 2"], "stock"),
     "epochs-never-shuffled": ("data", 1, [SMALL, "--training.dataset_path few"], "stock"),
+    "stream-forgets-its-epoch": (
+        "resume",
+        1,
+        [SMALL, "--training.dataset c4 --training.dataset_path stream"],
+        "stock",
+    ),
     "float32-export-not-cast": ("export", 1, [SMALL, EXPORT, HALF], "stock"),
     "gpt-oss-layers-always-bfloat16": ("effects", 1, [GPT_OSS], "mended"),
     "gpt-oss-export-lacks-experts": ("export", 1, [GPT_OSS, EXPORT], "mended"),
@@ -65,9 +71,13 @@ CASES = {
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("defects")
     mended = {"PYTHONPATH": str(copy_of_trainer(folder / "mended", MENDS))}
-    (folder / "few").mkdir()
-    texts = (" ".join(f"the {number * word}" for word in range(20)) for number in range(1, 13))
-    (folder / "few/train.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    for name, rows in (("few", 12), ("stream", 200)):
+        (folder / name).mkdir()
+        texts = (" ".join(f"the {number * word}" for word in range(20)) for number in range(1, rows + 1))
+        (folder / name / "train.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in texts))
+    (folder / "stream/README.md").write_text(
+        "---\nconfigs:\n- config_name: en\n  data_files: train.jsonl\n---\n"
+    )
     cases = [
         OverrideDefinitions(
             [overrides],

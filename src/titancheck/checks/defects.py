@@ -44,6 +44,7 @@ class Signature(TypedDict, total=False):
     spreads_from: Pattern
     error: Pattern
     loader_state_changes: Literal[True]
+    stream_forgets_its_epoch: Literal[True]
     # For plain tests to assert.
     equals: str
     factor: float

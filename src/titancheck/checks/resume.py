@@ -7,7 +7,7 @@ from typing import Any, Literal
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs
 from titancheck.checks.data import ends_an_epoch, samples
-from titancheck.checks.defects import drifting, excused
+from titancheck.checks.defects import Defect, drifting, excused
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
@@ -46,6 +46,7 @@ def judge(trial: Trial) -> Verdict:
     listed = [
         one for one in defects if one.signature.keys() & {"wrong_bias_update_at_step", "wrong_gradients"}
     ]
+    listed += _about_epochs(trial, run)
     if verdict.status == "failed" and listed:
         verdict = excused(verdict, _judge_run(trial, run, " without the defect"), listed)
     launches = (rank for records in trial.launches for rank in records.ranks)
@@ -59,13 +60,18 @@ def judge(trial: Trial) -> Verdict:
     return verdict
 
 
+def _about_epochs(trial: Trial, run: int) -> list[Defect]:
+    streams = not trial.runs[run].built.indexed_data
+    return [one for one in trial.defects(run) if streams and "stream_forgets_its_epoch" in one.signature]
+
+
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
-    """With a `suffix`, shape inference leaves no trace, and no copies drift apart by a known defect."""
+    """With a `suffix`, no known defect acts: in shape inference, in drifting copies, or in a later epoch."""
     own = trial.runs[run]
     last = own.run.steps if own.run.steps in USABLE_STEPS else OWN_STEPS
     first = max(1, last // 3)
     second = max(first + 1, 2 * last // 3)
-    epoch = _rows_for(own, second / EPOCHS_AT_SECOND_STOP)
+    epoch = None if suffix and _about_epochs(trial, run) else _rows_for(own, second / EPOCHS_AT_SECOND_STOP)
 
     def launch(label: str, intents: Intents, stop: int | None = None, ranks: int | None = None) -> Records:
         dump = ("unbroken" if label == "unbroken" else "resume") + suffix.replace(" ", "-")
