@@ -8,12 +8,13 @@ usage: sh build.sh [-i] [-u] [-s] [--generate-report]
 
   -i, --install      set up, and run nothing; -u and -s set up too
   -u, --unit         unit tests: titancheck's, then upstream torchtitan's
-  -s, --smoke        smoke tests: the core and the extended suite
+  -s, --smoke        smoke tests: the core and the extended suite; on an accelerator,
+                     first its environment, collectives and operators
   --generate-report  also write HTML reports and coverage/ into test_reports/
   -h, --help         show this
 
-  ONLY_CORE_SMOKE, ONLY_EXTENDED_SMOKE, ONLY_UPSTREAM_SMOKE or ONLY_SFT_SMOKE =true
-                     -s runs that suite alone
+  ONLY_CORE_SMOKE, ONLY_EXTENDED_SMOKE, ONLY_UPSTREAM_SMOKE, ONLY_SFT_SMOKE or
+  ONLY_HARDWARE_SMOKE =true: -s runs that suite alone
   RUN_TORCHTITAN_UT  true: upstream's unit tests must run; false: leave them out
   TORCHTITAN_DIR     a torchtitan checkout (default: a clone in third_party/)
   PYTHON             the interpreter to use (default: python3 if it has torch, else .venv)
@@ -59,7 +60,7 @@ read_request() {
     $install || $unit || $smoke || refuse "choose -u, -s or -i. See 'sh build.sh -h'."
 
     only='' suites='core extended'
-    for pair in CORE:core EXTENDED:extended UPSTREAM:upstream SFT:sft; do
+    for pair in CORE:core EXTENDED:extended UPSTREAM:upstream SFT:sft HARDWARE:hardware; do
         read_switch "ONLY_${pair%:*}_SMOKE"
         if [ "$value" = true ]; then
             [ -z "$only" ] || refuse "$only and ONLY_${pair%:*}_SMOKE are both true. Set only one."
@@ -175,6 +176,7 @@ suite() {
     if [ -f "$reports/$name/results.json" ]; then
         summary="$summary  $name: $outcome
 "
+        finished="$finished $name"
     else
         not_run "$name" "it left no results ($outcome)"
         [ "$code" -ne 0 ] || code=3
@@ -209,23 +211,60 @@ run_unit() {
     fi
 }
 
+# Sets $backend, and $devices to the number of local ones, or to 0 where ranks need none of this host's.
+find_machine() {
+    if ! problem=$("$python" scripts/machine.py); then
+        cannot_run environment
+        return 1
+    fi
+    backend=${problem% *} devices=${problem#* }
+    case $backend in cuda | npu) ;; *) devices=0 ;; esac
+}
+
+# Prints $1, or the number of devices if that is less.
+at_most_devices() {
+    if [ "$devices" -gt 0 ] && [ "$devices" -lt "$1" ]; then echo "$devices"; else echo "$1"; fi
+}
+
+# Fails if the environment does, since all else would then fail for the same cause.
+run_hardware() {
+    suite environment 1 -m pytest tests/smoke_tests/hardware/test_environment.py
+    [ "$code" -eq 0 ] || return 1
+    if [ "$devices" -eq 1 ]; then
+        not_run collectives "there is one device"
+    else
+        suite collectives "$((devices ? devices : 2))" -m pytest tests/smoke_tests/hardware/test_collectives.py
+    fi
+    if [ "$backend" = npu ]; then
+        suite operators 1 -m pytest tests/smoke_tests/features/test_emulation.py::test_the_real_operator_agrees
+    else
+        not_run operators "they are torch-npu's, and the backend is $backend"
+    fi
+}
+
 run_smoke() {
+    find_machine || return 0
+    [ -n "$only" ] || [ "$devices" -eq 0 ] || suites="hardware $suites"
     ngpu=${TITANCHECK_NGPU:-}
+    [ "$devices" -eq 0 ] || [ "$suites" = sft ] || export TITANCHECK_NGPU="${ngpu:-$devices}"
     for chosen in $suites; do
         case $chosen in
+            hardware) run_hardware || return 0 ;;
             core) suite core 1 -m pytest tests/smoke_tests/integration_test.py ;;
             sft) suite sft 1 -m pytest tests/smoke_tests/sft ;;
             extended)
-                export TITANCHECK_NGPU="${ngpu:-4}"
+                export TITANCHECK_NGPU="${ngpu:-$(at_most_devices 4)}"
                 if fetch torch_npu_wheel; then
                     suite extended 1 -m pytest tests/smoke_tests/features
                 else
                     cannot_run extended
                 fi
-                suite model_parallel 4 -m pytest tests/smoke_tests/model_parallel
+                # In one process, the tests that need four ranks are shown as not run.
+                if [ "$(at_most_devices 4)" -eq 4 ]; then ranks=4; else ranks=1; fi
+                suite model_parallel "$ranks" -m pytest tests/smoke_tests/model_parallel
                 ;;
             upstream)
-                export TITANCHECK_NGPU="${ngpu:-8}"
+                export TITANCHECK_NGPU="${ngpu:-$(at_most_devices 8)}"
                 if fetch torchtitan; then
                     suite upstream 1 -m pytest tests/smoke_tests/upstream
                 else
@@ -234,6 +273,19 @@ run_smoke() {
                 ;;
         esac
     done
+}
+
+report_as_one() {
+    set --
+    for name in $finished; do set -- "$@" "$reports/$name"; done
+    # Its exit code is the suites' verdict, which $status holds already.
+    rm -f "$reports/.merged/report.html" "$reports/machine.html"
+    "$python" -m titancheck report "$@" --out "$reports/.merged" >/dev/null || true
+    if cp "$reports/.merged/report.html" "$reports/machine.html"; then
+        printf '  to attach to a bug: %s\n' "$reports/machine.html"
+    else
+        fail_with 3
+    fi
 }
 
 finish() {
@@ -246,6 +298,7 @@ $absent
 END
     "$python" -m titancheck report --index "$reports" "$@" || fail_with 3
     printf '\n=== summary ===\n%s  reports: %s\n' "$summary" "$reports/README.md"
+    case $suites in hardware*) [ -z "$finished" ] || report_as_one ;; esac
     ! $interrupted || exit 2
     exit "$status"
 }
@@ -257,7 +310,7 @@ root=$PWD reports=$PWD/test_reports
 set_up
 $unit || $smoke || exit 0
 
-status=0 summary='' absent='' interrupted=false
+status=0 summary='' absent='' finished='' interrupted=false
 trap 'interrupted=true' INT TERM
 mkdir -p "$reports"
 rm -f "$reports"/.coverage "$reports"/.coverage.*

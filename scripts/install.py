@@ -24,7 +24,7 @@ import pins
 VENV = pins.ROOT / ".venv"
 STATE = pins.ROOT / "build" / "setup"
 STACK = ("torch", "torch-npu", "torchtitan", "torchtitan-npu")
-BUILT_TOGETHER = (*STACK, "numpy", "torchvision", "torchao", "triton", "triton-ascend")
+BUILT_TOGETHER = (*STACK, "numpy", "torchvision", "torchao", "triton", "triton-ascend", "safetensors")
 
 
 def refuse(message: str) -> NoReturn:
@@ -34,15 +34,19 @@ def refuse(message: str) -> NoReturn:
 
 def plan(extras: Sequence[str], kept: Mapping[str, str], cann: bool) -> list[list[str]]:
     """The arguments of each `pip install`. `kept` holds the user's own packages, which stay."""
-    stack = [one for one in (*pins.extra("cpu"), *pins.extra("npu")) if pins.name_of(one) not in kept]
-    npu = [one for one in stack if pins.name_of(one) == "torchtitan-npu"]
-    first = [one for one in stack if one not in npu]
+    # Beside the user's torch, pip chooses a transformers that goes with their other packages.
+    first = [
+        one for one in pins.extra("trainer" if "torch" in kept else "cpu") if pins.name_of(one) not in kept
+    ]
+    npu = [] if "torchtitan-npu" in kept else [f"torchtitan-npu=={pins.pinned()['torchtitan-npu']}"]
     # Over another torchtitan, our torchtitan-npu would become the default stack, and fail.
     if kept.get("torchtitan", "") not in ("", pins.pinned()["torchtitan"]):
         npu = []
     if npu and cann and "torch-npu" not in kept:
         torch = (kept.get("torch") or pins.pinned()["torch"]).partition("+")[0]
         first.append(f"torch-npu=={torch}.*")
+    if cann and not {"triton", "triton-ascend"} & kept.keys():
+        first.append("triton-ascend")
     first += ["--editable", f".[{','.join(['dev', *extras])}]"]
     # torchtitan-npu asks for torch-npu, which breaks `import torch` where there is no CANN.
     return [first, *([["--no-deps", *npu]] if npu else [])]

@@ -23,7 +23,12 @@ def project() -> dict[str, Any]:
 
 
 def extra(name: str) -> list[str]:
-    return list(project()["project"]["optional-dependencies"][name])
+    """With the requirements of the extras that it includes."""
+    found = []
+    for one in project()["project"]["optional-dependencies"][name]:
+        included = re.fullmatch(r"titancheck\[(\w+)\]", one)
+        found += extra(included[1]) if included else [one]
+    return found
 
 
 def name_of(requirement: str) -> str:
@@ -46,10 +51,7 @@ def needed() -> set[str]:
     from packaging.requirements import Requirement
 
     table, present = project()["project"], installed()
-    todo = [
-        *table["dependencies"],
-        *(one for some in table["optional-dependencies"].values() for one in some),
-    ]
+    todo = [*table["dependencies"], *(one for name in table["optional-dependencies"] for one in extra(name))]
     seen: set[tuple[str, str]] = set()
     while todo:
         wanted = Requirement(todo.pop())

@@ -1,6 +1,7 @@
 """What `titancheck init` writes works. Needs actionlint on PATH."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -68,3 +69,10 @@ def test_the_workflows_commands_train_and_gate(shell):
     shell(history)
     assert "history of 3 cases in 2 runs" in shell(history)
     assert "'npu' is missing" in shell("titancheck report out/shards --require npu", expect=1)
+
+
+def test_the_gitcode_script_trains_within_its_rules(shell):
+    shell("titancheck init --ci gitcode")
+    said = shell("bash .ci/smoke_test.sh --test_name fsdp 2>&1")
+    assert "1 passed" in said and said.endswith("\nsmoke test passed.\n")
+    assert not re.search("(?i)error|exception|traceback", said)

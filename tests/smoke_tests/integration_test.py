@@ -9,6 +9,7 @@ from pathlib import Path
 
 try:
     from titancheck import OverrideDefinitions
+    from titancheck.cases.matrix import RING_ATTENTION
 except ImportError:
     ROOT = Path(__file__).resolve().parents[2]
     PYTHON = ROOT / ".venv/bin/python"
@@ -22,6 +23,7 @@ except ImportError:
 NPU_CONFIG = "--job.custom_config_module torchtitan_npu.config.custom_config"
 V32 = [NPU_CONFIG, "--model.name deepseek_v32", "--optimizer.swap_optimizer", "--training.local_batch_size 2"]
 LLAMA = "--model.flavor tiny_gqa"
+BFLOAT16 = "--training.mixed_precision_param bfloat16"
 CP = "--parallelism.context_parallel_degree 2"
 CUSTOM_CP = [CP, "--parallelism.enable_custom_context_parallel"]
 SAVE = ["--checkpoint.enable", "--checkpoint.interval 2", "--checkpoint.no_last_save_model_only"]
@@ -56,7 +58,7 @@ def generate_smoke_tests():
             **NPU,
         ),
         OverrideDefinitions(
-            [[*V32, *CUSTOM_CP, "--model.converters npu_dsa", "--training.mixed_precision_param bfloat16"]],
+            [[*V32, *CUSTOM_CP, "--model.converters npu_dsa", BFLOAT16]],
             "DeepSeek-V3.2 with context parallelism and sparse attention",
             "deepseek_v32_cp_dsa",
             checks=WITH_CP,
@@ -75,6 +77,13 @@ def generate_smoke_tests():
             "async_checkpoint",
             checks=[*SHARDED, "resume"],
             **NPU,
+        ),
+        OverrideDefinitions(
+            [[LLAMA, "--activation_checkpoint.mode full"]],
+            "llama3 on one rank, with full recomputation",
+            "llama3_one_rank",
+            ngpu=1,
+            checks=[*SHARDED, "oracle"],
         ),
         OverrideDefinitions(
             [[LLAMA, *EXPORT]],
@@ -103,10 +112,11 @@ def generate_smoke_tests():
             checks=[*SHARDED, "resume"],
         ),
         OverrideDefinitions(
-            [[LLAMA, CP]],
-            "llama3 with ring CP",
+            [[LLAMA, CP, BFLOAT16]],
+            "llama3 with ring CP, which on a device takes no float32",
             "llama3_cp",
             checks=SHARDED,
+            packages=[RING_ATTENTION],
         ),
         OverrideDefinitions(
             [[LLAMA, "--training.local_batch_size 4", "--training.global_batch_size 16"]],
@@ -115,7 +125,7 @@ def generate_smoke_tests():
             checks=SHARDED,
         ),
         OverrideDefinitions(
-            [[LLAMA, "--training.mixed_precision_param bfloat16", "--activation_checkpoint.mode selective"]],
+            [[LLAMA, BFLOAT16, "--activation_checkpoint.mode selective"]],
             "llama3 with the trainer's defaults: bfloat16 and selective recomputation",
             "llama3_defaults",
             checks=SHARDED,

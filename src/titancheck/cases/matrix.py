@@ -34,6 +34,7 @@ DEGREES = {
     "pp": "pipeline_parallel_degree",
     "ep": "expert_parallel_degree",
 }
+RING_ATTENTION = "torch-npu>=2.10.0.post4; extra == 'npu'"  # the first that has it
 _STAGES_A_RANK = {"1F1B": 1, "Interleaved1F1B": 2}
 _WITHOUT_PIPELINE = ("qwen3", "gpt_oss")
 _RECOMPUTE = {
@@ -137,10 +138,15 @@ def _case(model: Model, ngpu: int, mix: Mix) -> OverrideDefinitions:
         # Enough microbatches to fill the stages: more would only cost time.
         arguments.append(f"--parallelism.pipeline_parallel_microbatch_size {local_batch // (2 * mix.pp)}")
         words.append(mix.schedule.lower())
+    if mix.cp > 1:  # ring attention on a device takes no float32. On the CPU, parity widens it again.
+        arguments.append("--training.mixed_precision_param bfloat16")
     if mix.loss_parallel is False:
         arguments.append("--parallelism.disable_loss_parallel")
         words.append("whole_loss")
     words += [f"ac_{mix.recompute}"] * (mix.recompute != "none") + ["accumulate"] * mix.accumulate
     description = f"{model.name} on {ngpu} ranks: {', '.join(words)}"
     name = "-".join([model.name, *words])
-    return OverrideDefinitions([arguments], description, name, ngpu, checks=["parity", DEFAULT_CHECKS])
+    packages = [RING_ATTENTION] if mix.cp > 1 else []
+    return OverrideDefinitions(
+        [arguments], description, name, ngpu, checks=["parity", DEFAULT_CHECKS], packages=packages
+    )

@@ -147,7 +147,8 @@ class Controlled:
         if widened:
             notes.append(f"{', '.join(widened)} computed in float32, not in 16 bits")
         if self.precision is not noise.FLOAT32:
-            why = ", ".join(part for part in own.narrow if part not in widened) or "the case"
+            why = ", ".join(part for part in own.narrow if part not in widened)
+            why = why or ("this device's attention kernel" if own.built.half_only else "the case")
             held_to = f"{100 * found.tolerances.typical:.2g}%"
             notes.append(
                 f"{why} computes in 16 bits or fewer, so gradients are held to {held_to} only, "

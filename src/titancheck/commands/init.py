@@ -4,6 +4,7 @@ import argparse
 import codecs
 import json
 import os
+import shlex
 import tomllib
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +19,7 @@ DATA = Path(__file__).parent.parent / "data"
 SETTINGS = {"cases": "titancheck_cases.py", "config_path": "base_test.toml"}
 GITHUB_WORKFLOW = ".github/workflows/titancheck.yml"
 GITLAB_JOBS = ".gitlab/titancheck.yml"
+GITCODE_SCRIPT, GITCODE_BESIDE = ".ci/smoke_test.sh", ".ci/titancheck.sh"
 GITLAB_INCLUDE = f"include:\n  - local: {GITLAB_JOBS}\n"
 _MERGE_BASE = {
     "github": "${{ github.base_ref && format('origin/{0}', github.base_ref) || '' }}",
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="the repository (default: here)")
     add(
         "--ci",
-        choices=["github", "gitlab", "none"],
+        choices=["github", "gitlab", "gitcode", "none"],
         help="default: gitlab if only that is in use, else github",
     )
     add("--source", help="where CI installs titancheck from: a git URL, or a path in the repository")
@@ -49,12 +51,14 @@ def main(args: argparse.Namespace) -> int:
     starters = {"cases": DATA / "init" / "cases.py.txt", "config_path": DATA / "base_test.toml"}
     # A project whose settings already name a file has no use for our starter.
     files = {SETTINGS[key]: read_text(path) for key, path in starters.items() if key not in (settings or {})}
-    workflows = _workflows(ci, source, holds_trainer=bool(package_in(folder)))
+    workflows = _workflows(ci, source, folder)
     written = [name for name, text in (files | workflows).items() if _create(folder / name, text)]
     todo = _add_settings(project, settings)
 
     if ci == "gitlab" and uses_gitlab and GITLAB_JOBS in written:
         todo.append(f"add this to .gitlab-ci.yml:\n{GITLAB_INCLUDE.rstrip()}")
+    if GITCODE_BESIDE in written:
+        todo.append(f"in {GITCODE_SCRIPT}, before its closing line, add: bash {GITCODE_BESIDE}")
     if not source and workflows.keys() & set(written):
         todo.append("for CI, set the variable TITANCHECK_SOURCE there to a git URL or wheel of titancheck")
     todo.append("titancheck run out" + ("" if folder == Path() else f", in {folder}"))
@@ -62,16 +66,21 @@ def main(args: argparse.Namespace) -> int:
     return ExitCode.PASSED
 
 
-def _workflows(ci: str, source: str, holds_trainer: bool) -> dict[str, str]:
+def _workflows(ci: str, source: str, folder: Path) -> dict[str, str]:
     def fill(template: str, value: str) -> str:
         text = read_text(DATA / "init" / template)
-        text = text.replace("@AGAINST@", json.dumps(_MERGE_BASE[ci] if holds_trainer else ""))
+        text = text.replace("@AGAINST@", json.dumps(_MERGE_BASE[ci] if package_in(folder) else ""))
         return text.replace("@SOURCE@", json.dumps(value, ensure_ascii=False))
 
     if ci == "github":
         return {GITHUB_WORKFLOW: fill("github.yml", source or "${{ vars.TITANCHECK_SOURCE }}")}
     if ci == "gitlab":
         return {GITLAB_JOBS: fill("gitlab.yml", source), ".gitlab-ci.yml": GITLAB_INCLUDE}
+    if ci == "gitcode":
+        script = folder / GITCODE_SCRIPT
+        is_theirs = script.is_file() and b"titancheck run" not in script.read_bytes()
+        text = read_text(DATA / "init" / "gitcode.sh").replace("@SOURCE@", shlex.quote(source))
+        return {GITCODE_BESIDE if is_theirs else GITCODE_SCRIPT: text}
     return {}
 
 

@@ -1,9 +1,10 @@
 """The device pool: launches run side by side, each on devices and ports of its own."""
 
+import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ __all__ = ["Cancelled", "Lease", "Pool"]
 RANK_MEGABYTES = 1536  # what a rank on cpu is taken to need, unless its lease says otherwise
 _MEMORY_SHARE = 0.85  # the rest is for titancheck itself and the warm launcher's parents
 _CANCEL_SECONDS = 0.1
+_HCCL_PORTS = ("HCCL_IF_BASE_PORT", "HCCL_HOST_SOCKET_PORT_RANGE")  # a user who sets either chooses the ports
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,12 @@ class Pool:
         cancel: threading.Event | None = None,
         megabytes: int | None = None,
         waiter: Waiter = Waiter(),
+        variables: Collection[str] = (),
     ) -> Iterator[Lease]:
-        """Wait for room. `megabytes` is the host memory of all ranks together, and counts on cpu only."""
+        """Wait for room. `megabytes` is the host memory of all ranks together, and counts on cpu only.
+
+        `variables` are those that the case sets.
+        """
         seat = Seat(
             self._folder,
             self._backend,
@@ -77,7 +83,7 @@ class Pool:
                     f"Set {FOLDER_VARIABLE} to a writable folder on a local disk."
                 ) from None
             port = held.enter_context(ports.reserve_ports())[0]
-            yield Lease(devices, self._placement(devices, held), port)
+            yield Lease(devices, self._placement(devices, variables, held), port)
 
     def _ticket(self, ranks: int, priority: float, megabytes: int | None) -> Ticket:
         if ranks < 1:
@@ -92,17 +98,14 @@ class Pool:
         count = min(ranks, self.capacity)
         return Ticket(uuid.uuid4().hex, count, self._devices, priority, memory, self._budget)
 
-    def _placement(self, devices: Sequence[int], held: ExitStack) -> dict[str, str]:
+    def _placement(
+        self, devices: Sequence[int], variables: Collection[str], held: ExitStack
+    ) -> dict[str, str]:
         visible = only_devices(self._backend, devices)
-        if self._backend != "npu":
+        if self._backend != "npu" or any(name in os.environ or name in variables for name in _HCCL_PORTS):
             return visible
-        block = held.enter_context(ports.reserve_ports(ports.HCCL))
-        return {
-            **visible,
-            "HCCL_IF_BASE_PORT": str(block[0]),  # all that an older CANN knows
-            "HCCL_HOST_SOCKET_PORT_RANGE": f"{block[0]}-{block[31]}",
-            "HCCL_NPU_SOCKET_PORT_RANGE": f"{block[32]}-{block[-1]}",
-        }
+        # Not the two port ranges, which MC² on an A2 does not support.
+        return {**visible, _HCCL_PORTS[0]: str(held.enter_context(ports.reserve_ports(ports.HCCL))[0])}
 
 
 def _wait(seat: Seat, cancel: threading.Event, waiter: Waiter) -> tuple[int, ...]:

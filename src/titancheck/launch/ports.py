@@ -10,7 +10,7 @@ from titancheck.errors import UsageError
 # Below the kernel's own range, from which gloo and any client take ports at any moment. Each item begins
 # a block: a marker port, which stays bound for as long as the block is in use, then the ports themselves.
 RENDEZVOUS = range(20000, 24000, 2)
-HCCL = range(24000, 29900, 65)
+HCCL = range(24000, 29900, 33)  # HCCL takes up to 32 ports from its base
 
 
 @contextmanager

@@ -28,6 +28,7 @@ _FIND_HEAD = (
     "head=$(scontrol show node \"$first\" | sed -n 's/.*NodeAddr=\\([^ ]*\\).*/\\1/p')"
 )
 _DEVICE_REQUESTS = {"cuda": "--gres=gpu:{}", "npu": "--gres=npu:{}"}
+_SHARING = ("--exclusive", "--oversubscribe", "--overlap", "--exact")
 
 
 def node_script(job: Job) -> str:
@@ -48,15 +49,22 @@ def node_script(job: Job) -> str:
     return "\n".join([*lines, "esac", "exit 1"])
 
 
-def srun_command(job: Job, name: str, own: Sequence[str]) -> list[str]:
-    """`own` are the user's options. They may change what is asked for, but not the job's shape."""
-    ranks = job.ranks // job.nnodes
+def _request(backend: str, ranks: int, own: Sequence[str]) -> list[str]:
+    """What each node is asked for. `own` are the user's options, which win."""
     wishes = [f"--cpus-per-task={ranks}"]
+    if backend == "npu" and not any(word.startswith(_SHARING) for word in own):
+        # Slurm counts NPUs, but tells no step which are its own. Two launches on a node would share them.
+        wishes = ["--whole" if "SLURM_JOB_ID" in os.environ else "--exclusive"]
     names_devices = any(word.startswith(("--gres", "--gpus", "-G", "--tres-per")) for word in own)
-    if job.target.backend in _DEVICE_REQUESTS and not names_devices:
-        wishes.append(_DEVICE_REQUESTS[job.target.backend].format(ranks))
+    if backend in _DEVICE_REQUESTS and not names_devices:
+        wishes.append(_DEVICE_REQUESTS[backend].format(ranks))
+    return [*wishes, *own]
+
+
+def srun_command(job: Job, name: str, own: Sequence[str]) -> list[str]:
+    """The user's options may change what is asked for, but not the job's shape."""
     return [
-        *("srun", *wishes, *own),
+        *("srun", *_request(job.target.backend, job.ranks // job.nnodes, own)),
         *(f"--job-name={name}", f"--nodes={job.nnodes}", f"--ntasks={job.nnodes}", "--ntasks-per-node=1"),
         *("--kill-on-bad-exit=1", "--export=ALL", "--input=none", f"--chdir={job.cwd}"),
         *("sh", "-c", node_script(job)),
@@ -96,7 +104,8 @@ class SlurmLauncher:
         self._own = settings.slurm_args
         # Inside an allocation, srun starts steps, which cannot be tried out.
         if "SLURM_JOB_ID" not in os.environ:
-            tried = _slurm("srun", *self._own, f"--nodes={settings.nnodes}", "--test-only", "true")
+            least = _request(settings.backend, 1, self._own)
+            tried = _slurm("srun", *least, f"--nodes={settings.nnodes}", "--test-only", "true")
             if tried.returncode:
                 raise UsageError(
                     f"Slurm would refuse the job: {'; '.join(tried.stderr.strip().splitlines()[:3])}. "

@@ -48,7 +48,7 @@ def find_stack(target: Target, name: str | None) -> Stack:
         name = "torchtitan-npu" if prefers_npu else "torchtitan"
     name = _ALIASES.get(name, name)
     own = None if name in ENTRIES else _entry_package(target, name)
-    install = "Run 'sh build.sh -i', or install titancheck[cpu]"
+    install = f"Run 'sh build.sh -i', or install titancheck[{_extra_for(target)}]"
     titan, _ = (_installed(target, module, install) for module in ("torchtitan", "torch"))
     uses_npu = _imports_npu(_folder(own)) if own else name == "torchtitan-npu"
     layers = [titan]
@@ -71,6 +71,13 @@ def find_stack(target: Target, name: str | None) -> Stack:
     ):
         entry = "torchtitan_npu.train"
     return Stack(name, entry, layers[0].version, sources, uses_npu)
+
+
+def _extra_for(target: Target) -> str:
+    """`cpu` would replace the torch that is there, and so break a torch-npu."""
+    if target.backend == "npu":
+        return "npu"
+    return "trainer" if "torch" in target.packages else "cpu"
 
 
 def ask(

@@ -21,7 +21,7 @@ def lacking(target: Target, packages: Sequence[str]) -> str:
             raise UsageError(
                 f"packages holds '{text}'. Write it as for pip, such as 'torchao>=0.9'."
             ) from None
-        if wanted.marker and not wanted.marker.evaluate():
+        if wanted.marker and not wanted.marker.evaluate({"extra": target.backend}):
             continue
         name = canonicalize_name(wanted.name)
         version = installed.get(name) or _importable(target.python, wanted.name.replace("-", "_"))

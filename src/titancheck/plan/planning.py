@@ -127,6 +127,8 @@ def rank_environment(target: Target, nnodes: int = 1) -> dict[str, str]:
         env["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # a torch-npu without CANN would break `import torch`
     if target.backend == "cpu":
         env["OMP_NUM_THREADS"] = "1"  # a core a rank, and sums in one order whatever the rank count
+    if target.backend == "npu":  # or HCCL and matrix products sum in another order each time
+        env |= {"HCCL_DETERMINISTIC": "true", "CLOSE_MATMUL_K_SHIFT": "1"}
     if nnodes == 1:
         env["GLOO_SOCKET_IFNAME"] = "lo"  # a container's host name often does not resolve
     return {name: os.environ.get(name, value) for name, value in env.items()} | {"WANDB_MODE": "disabled"}

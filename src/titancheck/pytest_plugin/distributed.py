@@ -145,6 +145,9 @@ def _own_device() -> Any:
         import torch_npu  # noqa: F401
     own = torch.device(backend, int(os.environ["LOCAL_RANK"]) if ranks_in_session() > 1 else 0)
     torch.get_device_module(backend).set_device(own)
+    from titancheck.worker.probes.widening import use_every_bit
+
+    use_every_bit()
     return own
 
 

@@ -5,6 +5,7 @@ import functools
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -100,6 +101,6 @@ class Engines:
         return interpreter.ask_stack(self.target, stack, env, cwd, question, answer)
 
     def _build(self, name: str) -> Launcher:
-        launcher = self._registry.launchers[name](self.settings)
+        launcher = self._registry.launchers[name](replace(self.settings, backend=self.target.backend))
         self._closing.callback(launcher.close)
         return launcher

@@ -29,6 +29,7 @@ from titancheck.plan.fingerprint import declared
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.planning import Plan, make_plan
 from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment, refuse
+from titancheck.plan.preflight.environment import cann_version
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.report.model import Attempt, CaseResult
@@ -48,11 +49,14 @@ from titancheck.worker.redact import remember
 
 def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[str, Any]:
     sources = list(dict.fromkeys(source for stack in stacks for source in stack.sources))
+    versions = {name: package.version for name, package in target.packages.items()}
+    if target.backend == "npu" and (cann := cann_version()):
+        versions["CANN"] = cann
     return {
         "backend": target.backend,
         "device_name": target.device_name,
         "python": target.python_version,
-        "versions": {name: package.version for name, package in target.packages.items()},
+        "versions": versions,
         "stacks": {stack.name: {"version": stack.version, "path": str(stack.sources[0])} for stack in stacks},
         "commits": commits_of(sources),
         "code": {source.name: declared(target, [source], None).parts["code"] for source in sources},

@@ -283,7 +283,9 @@ class CaseTrial:
         with (
             remote_lease()
             if remote
-            else pool.lease(ranks, self._priority, self._engines.cancel, waiter=waiter) as lease
+            else pool.lease(
+                ranks, self._priority, self._engines.cancel, waiter=waiter, variables=self.plan.env
+            ) as lease
         ):
             in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
             yield replace(lease, env={**lease.env, **in_order})

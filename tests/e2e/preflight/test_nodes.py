@@ -1,6 +1,7 @@
 """More than one node: two torchrun agents on this host, and a real Slurm with two nodes on loopback."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,8 +12,9 @@ import psutil
 import pytest
 from planting import results_in
 
+from titancheck.errors import UsageError
 from titancheck.launch.job import Job
-from titancheck.launch.slurm import SlurmLauncher
+from titancheck.launch.slurm import SlurmLauncher, srun_command
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Target
 
@@ -116,3 +118,27 @@ def test_a_signal_leaves_no_job_behind(verify, slurm, tmp_path, state, number):
     if number == signal.SIGINT:
         assert queue(slurm) == []
     wait_for(lambda: not queue(slurm) and not processes_naming(tmp_path), 30)
+
+
+def test_devices_that_slurm_does_not_know_are_refused_at_once(slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", slurm["SLURM_CONF"])
+    with pytest.raises(UsageError, match=r"Slurm would refuse the job.*(?i:gres)"):
+        SlurmLauncher(Settings(backend="npu"))
+
+
+@pytest.mark.parametrize("allocation", [[], ["salloc", "--nodes=2", "--exclusive"]], ids=["jobs", "steps"])
+@pytest.mark.parametrize(("backend", "overlap"), [("npu", False), ("cpu", True)])
+def test_launches_on_npus_never_share_a_node(slurm, tmp_path, monkeypatch, allocation, backend, overlap):
+    python, seen = tmp_path / "python", tmp_path / "seen"
+    python.write_text(
+        f'#!/bin/sh\n[ "$SLURM_NODEID" = 1 ] || {{ echo in >>{seen}; sleep 3; echo out >>{seen}; }}\n'
+    )
+    python.chmod(0o755)
+    job = Job(
+        Target(str(python), "", {}, backend, "", (), ""), None, python, tmp_path, 2, 2, {}, {}, 1, tmp_path
+    )
+    if allocation:
+        monkeypatch.setenv("SLURM_JOB_ID", "1")
+    launch = shlex.join(srun_command(job, "name", ["--gres=none"]))
+    subprocess.run([*allocation, "sh", "-c", f"{launch} & {launch}; wait"], env=slurm, check=True)
+    assert seen.read_text().split() == (["in", "in", "out", "out"] if overlap else ["in", "out", "in", "out"])

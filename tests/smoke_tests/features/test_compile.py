@@ -8,7 +8,10 @@ TP = "--parallelism.tensor_parallel_degree 2"
 RECOMPUTE = "--activation_checkpoint.mode full"
 CASES = {
     "compile_fsdp_recompute": (2, [RECOMPUTE]),
-    "compile_cp": (2, ["--parallelism.context_parallel_degree 2"]),
+    "compile_cp": (
+        2,
+        ["--parallelism.context_parallel_degree 2", "--training.mixed_precision_param bfloat16"],
+    ),
     "compile_tp": (2, [TP]),
     "compile_tp_recompute": (2, [TP, RECOMPUTE]),
     "compile_fsdp_tp": (4, [TP]),

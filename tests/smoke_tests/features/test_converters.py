@@ -2,7 +2,9 @@
 
 import functools
 import pkgutil
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,11 +12,15 @@ from .stack import DEVICE, EMULATED, needs_npu  # isort: skip
 
 import torch
 import torchtitan_npu.models
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchtitan.config import ConfigManager
 from torchtitan.protocols.model_converter import _registry_model_converter_cls
 from torchtitan_npu.converters import registry
 from torchtitan_npu.models.common.dsa_indexer_loss import DSAIndexerLossLoggingHelper
 
 from titancheck.worker.npu import ANY_FLOAT
+from titancheck.worker.protocol import Source
+from titancheck.worker.titan.config.resolving import Resolution
 
 from .agreement import BFLOAT16, FLOAT32, assert_agree
 from .models import BATCH, EXPERTS, FAMILIES, LENGTH, build, convert, measure, noise, tokens
@@ -197,6 +203,10 @@ def test_hyper_connections(compare, converter):
 
 @converts("deepseek_v4_sfa")
 @needs_npu("it compiles C++ bindings against CANN")
+@pytest.mark.skipif(
+    not EMULATED and not any(Path(*sys.modules["torchtitan_npu"].__path__).rglob("binding.cpp")),
+    reason="needs binding.cpp, which the published wheel lacks: install torchtitan-npu from a checkout",
+)
 def test_deepseek_v4_sparse_attention(compare):
     def probe(model):
         inner = last_layer(model).attention.inner_attention
@@ -263,3 +273,31 @@ def test_every_converter_is_covered():
 def test_every_model_family_is_covered():
     folders = {entry.name for entry in pkgutil.iter_modules(torchtitan_npu.models.__path__)} - {"common"}
     assert folders and folders <= {name for name, _ in FAMILIES.values()}
+
+
+class NoComplexIndexing(TorchDispatchMode):
+    """As on an NPU."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        indexes = any(word in str(operator) for word in ("aten.index", "aten.gather"))
+        assert not (indexes and args[0].is_complex()), f"{operator} of a complex tensor"
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("samples", [1, BATCH])
+@pytest.mark.parametrize("family", ["llama3", "llama4", "deepseek_v3", "deepseek_v32", "qwen3"])
+def test_the_unconverted_models_index_no_complex_tensor(family, samples):
+    model = build(family)
+    with NoComplexIndexing():
+        assert measure(model, tokens(model), positions=torch.arange(LENGTH, device=DEVICE).repeat(samples, 1))
+
+
+def test_on_a_real_npu_a_tiny_model_gets_as_many_tokens_as_its_indexer_picks(monkeypatch):
+    def length(model):
+        argv = (f"--model.name={model}", "--model.flavor=tiny", "--training.seq_len=64")
+        return Resolution(ConfigManager().parse_args, Source(argv), "").settings["training.seq_len"]
+
+    monkeypatch.setattr(sys.modules["torch_npu"], "EMULATED", False, raising=False)
+    assert (length("deepseek_v32"), length("llama3")) == (2048, 64)
+    monkeypatch.setattr(sys.modules["torch_npu"], "EMULATED", True)
+    assert length("deepseek_v32") == 64

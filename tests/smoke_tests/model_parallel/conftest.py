@@ -5,6 +5,7 @@ import dataclasses
 import os
 import sys
 
+import entry_patches
 import pytest
 
 from titancheck.cases import matrix
@@ -31,6 +32,8 @@ def multi_rank_is_wanted():
 
 MULTI_RANK = multi_rank_is_wanted()
 STACK = prepare_stack()
+if STACK.uses_npu:
+    entry_patches.apply()
 
 import torch  # noqa: E402 - the backend and the stack's patches come first
 from torch.distributed.tensor import DTensor  # noqa: E402

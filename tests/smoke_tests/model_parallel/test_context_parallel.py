@@ -6,14 +6,22 @@ from torchtitan.models.deepseek_v3.infra import parallelize as deepseek_plan
 pytestmark = pytest.mark.distributed(4)
 
 
+@pytest.fixture
+def ring(device):
+    if device.type != "cpu":
+        pytest.skip(
+            "a device's ring attention takes no float32: the core suite's llama3_cp runs it in bfloat16"
+        )
+
+
 @pytest.mark.parametrize("balancer", ["headtail", None], ids=["headtail", "in_order"])
 @pytest.mark.parametrize("model", ["llama3", "qwen3", "deepseek_v3"])
-def test_ring(model, balancer, layout, twins):
+def test_ring(model, balancer, ring, layout, twins):
     twins(model, layout(cp=4), context_parallel_load_balancer=balancer).check_plan()
 
 
 @pytest.mark.parametrize("other", ["dp_shard", "dp_replicate", "tp"])
-def test_ring_beside_another_degree(other, layout, twins):
+def test_ring_beside_another_degree(other, ring, layout, twins):
     twins("llama3", layout(cp=2, **{other: 2}), context_parallel_load_balancer="headtail").check_plan()
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -119,3 +120,39 @@ def test_ci_installs_from_where_this_copy_came(tmp_path, monkeypatch, url, sourc
     monkeypatch.setattr(metadata, "distribution", lambda _: SimpleNamespace(read_text=lambda _: origin))
     main(["init", str(tmp_path)])
     assert source_in(tmp_path) == source
+
+
+def gitcode(folder, says, code=0, **variables):
+    """The script, over a python3 that prints `says` as titancheck would."""
+    main(["init", str(folder), "--ci", "gitcode", "--source", "it's $(here).whl"])
+    python = folder / "python3"
+    python.write_text(
+        f'#!/bin/sh\n[ "$1" = -m ] || exit 1\n[ "$2" != pip ] || exec echo "error: $4"\n{says}\nexit {code}\n'
+    )
+    python.chmod(0o755)
+    env = {"PATH": f"{folder}:{os.environ['PATH']}", **variables}
+    return subprocess.run(["bash", folder / ".ci/smoke_test.sh"], env=env, capture_output=True, text=True)
+
+
+def test_a_green_gitcode_run_prints_no_alarming_word(tmp_path):
+    done = gitcode(tmp_path, "echo '== titancheck =='; echo 'KNOWN DEFECT a KeyError'; echo '3 passed'")
+    assert (done.returncode, done.stdout.splitlines()[1:]) == (0, ["3 passed", "smoke test passed."])
+    assert "error: it's $(here).whl" in (tmp_path / "test_reports/titancheck.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("says", "code", "cause"), [("echo KeyError", 1, "KeyError"), ("exec sleep 9", 0, "over 1 s")]
+)
+def test_a_red_gitcode_run_says_why_and_lacks_the_closing_line(tmp_path, says, code, cause):
+    done = gitcode(tmp_path, says, code, TIMEOUT_SECONDS="1")
+    assert done.returncode == 1 and cause in done.stdout and "smoke test passed." not in done.stdout
+
+
+def test_a_smoke_test_of_the_projects_own_is_kept(tmp_path, capsys):
+    (tmp_path / ".ci").mkdir()
+    (tmp_path / ".ci/smoke_test.sh").write_text("theirs")
+    main(["init", str(tmp_path), "--ci", "gitcode"])
+    assert (tmp_path / ".ci/smoke_test.sh").read_text() == "theirs"
+    assert (
+        tmp_path / ".ci/titancheck.sh"
+    ).is_file() and "add: bash .ci/titancheck.sh" in capsys.readouterr().out

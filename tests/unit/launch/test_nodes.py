@@ -57,6 +57,15 @@ def test_a_users_request_for_devices_replaces_ours(job):
     assert "--gres=gpu:2" not in srun_command(job, "name", ["--gpus-per-node=a100:2"])
 
 
+def test_a_launch_on_npus_has_its_nodes_to_itself(job, monkeypatch):
+    job = replace(job, target=replace(job.target, backend="npu"))
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    assert srun_command(job, "name", [])[1:3] == ["--exclusive", "--gres=npu:2"]
+    assert "--exclusive" not in srun_command(job, "name", ["--oversubscribe"])
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert srun_command(job, "name", [])[1:3] == ["--whole", "--gres=npu:2"]
+
+
 def test_ssh_carries_words_and_variables_whole_and_takes_turns(job):
     launcher = SshLauncher(Settings(nnodes=1, hosts=("me@first",)))
     job = replace(job, nnodes=1, env={"NOTE": "a 'b' $c"})

@@ -41,12 +41,19 @@ def test_leases_have_devices_and_ports_of_their_own():
         assert [lease.env["ASCEND_RT_VISIBLE_DEVICES"] for lease in (one, other)] == ["4,5", "6,7"]
         used = [one.port, other.port]
         for lease in (one, other):
-            for side in ("HOST", "NPU"):
-                first, last = map(int, lease.env[f"HCCL_{side}_SOCKET_PORT_RANGE"].split("-"))
-                used += range(first, last + 1)
-        assert len(set(used)) == 2 + 4 * 32
+            assert lease.env.keys() == {"ASCEND_RT_VISIBLE_DEVICES", "HCCL_IF_BASE_PORT"}
+            used += range(base := int(lease.env["HCCL_IF_BASE_PORT"]), base + 32)
+        assert len(set(used)) == 2 + 2 * 32
         socket.create_server(("127.0.0.1", one.port)).close()
     assert take(Pool("cuda", (3,)), 1).env == {"CUDA_VISIBLE_DEVICES": "3"}
+
+
+@pytest.mark.parametrize("name", ["HCCL_IF_BASE_PORT", "HCCL_HOST_SOCKET_PORT_RANGE"])
+def test_the_users_own_hccl_ports_are_kept(monkeypatch, name):
+    with Pool("npu", (0,)).lease(1, variables={name: "60000"}) as of_the_case:
+        assert of_the_case.env == {"ASCEND_RT_VISIBLE_DEVICES": "0"}
+    monkeypatch.setenv(name, "60000")
+    assert take(Pool("npu", (0,)), 1).env == {"ASCEND_RT_VISIBLE_DEVICES": "0"}
 
 
 def test_threads_never_share_a_device_and_leave_nothing_behind(folder):

@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,9 +8,10 @@ import pytest
 
 from titancheck import OverrideDefinitions as Case
 from titancheck.cases.loading import Suite
+from titancheck.cases.matrix import RING_ATTENTION
 from titancheck.errors import UsageError
 from titancheck.plan.config import SHIPPED
-from titancheck.plan.planning import make_plan
+from titancheck.plan.planning import make_plan, rank_environment
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
 from titancheck.runner import case_folder
@@ -115,3 +117,31 @@ def test_repro_keeps_text_as_text_and_holds_no_secret(plan, tmp_path):
     assert "hunter2" not in script.read_text()
     env = {"HF_TOKEN": "set", "LOGIN": "set", "PATH": "/usr/bin:/bin", "TMPDIR": str(tmp_path)}
     assert hostile in subprocess.run(["sh", script], env=env, capture_output=True, text=True).stdout
+
+
+def on_two_npus(torch_npu):
+    return replace(TARGET, backend="npu", devices=(4, 5), distributions={"torch_npu": torch_npu})
+
+
+@pytest.mark.parametrize(
+    "file", ["integration_test", *(f"features/test_{one}" for one in ("training", "layouts", "compile"))]
+)
+def test_the_suites_stay_within_two_npus(plan, file):
+    cases = runpy.run_path(str(Path(__file__).parents[2] / f"smoke_tests/{file}.py"))[
+        "generate_smoke_tests"
+    ]()
+    for made in (plan(case, on_two_npus("2.13.0"), ngpu=2) for case in cases):
+        assert not made.cannot_run and (made.not_run or max(made.case.ngpu, made.most_ranks) <= 2)
+
+
+def test_a_requirement_may_bind_one_backend_only(plan):
+    case = Case([[]], "", "a", packages=[RING_ATTENTION])
+    assert "2.10.0 is installed" in plan(case, on_two_npus("2.10.0")).not_run
+    assert plan(case, on_two_npus("2.11.0")).not_run == plan(case).not_run == ""
+
+
+def test_npus_sum_in_one_order_unless_the_user_says_otherwise(monkeypatch):
+    monkeypatch.setenv("HCCL_DETERMINISTIC", "strict")
+    env = rank_environment(on_two_npus("2.13.0"))
+    assert (env["HCCL_DETERMINISTIC"], env["CLOSE_MATMUL_K_SHIFT"]) == ("strict", "1")
+    assert "CLOSE_MATMUL_K_SHIFT" not in rank_environment(TARGET)

@@ -1,6 +1,7 @@
 """build.sh's choices, seen by an interpreter that only notes how it was called."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,11 +11,13 @@ import pytest
 BUILD = Path(__file__).parents[3] / "build.sh"
 PYTHON = r"""#!/bin/sh
 [ "$1" != -c ] || exit 0
+[ "$1" != scripts/machine.py ] || { echo "${MACHINE:-cpu 0}"; exit "${BROKEN:-0}"; }
 echo "$* ngpu=$TITANCHECK_NGPU multi=$RUN_MODEL_PARALLEL_MULTI_RANK path=$PYTHONPATH" >>calls
 case "$*" in $HANG) exec sleep 30 ;; $CRASH) echo 'no way to get it'; exit 4 ;; esac
 previous=''
 for argument; do
     [ "$previous" != --titancheck-out ] || { mkdir -p "$argument"; touch "$argument/results.json"; }
+    [ "$previous" != --out ] || { mkdir -p "$argument"; touch "$argument/report.html"; }
     previous=$argument
 done
 case "$*" in $FAIL) exit 1 ;; esac
@@ -99,6 +102,36 @@ def test_ranks_and_the_callers_relative_paths_reach_the_suites(build, root):
     assert core.endswith(f"ngpu= multi= path={root.parent}/a b:/c") and "ngpu=4" in extended
     assert "--nproc_per_node=4" in parallel and "multi=true" in parallel
     assert "ngpu=2" in build("-s", ONLY_UPSTREAM_SMOKE="true", TITANCHECK_NGPU="2").calls[-2]
+
+
+@pytest.mark.parametrize(
+    ("machine", "suites"),
+    [
+        ("npu 2", "environment collectives operators core extended model_parallel"),
+        ("cuda 1", "environment core extended model_parallel"),
+        ("cuda 8", "environment collectives core extended model_parallel"),
+    ],
+)
+def test_an_accelerator_is_checked_from_the_ground_up_in_one_report(build, root, machine, suites):
+    done = build("-s", MACHINE=machine)
+    assert (done.returncode, done.suites) == (0, suites.split())
+    assert all(f"test_reports/{name} " in done.calls[-1] for name in done.suites)
+    assert f"to attach to a bug: {root}/test_reports/machine.html" in done.stdout
+
+
+@pytest.mark.parametrize("only", ["NONE", "CORE", "EXTENDED", "UPSTREAM", "HARDWARE"])
+def test_on_two_devices_no_suite_asks_for_more(build, only):
+    calls = [
+        one for one in build("-s", MACHINE="npu 2", **{f"ONLY_{only}_SMOKE": "true"}).calls if "pytest" in one
+    ]
+    assert calls and all(" ngpu=2 " in call for call in calls)
+    assert set(re.findall(r"nproc_per_node=(\d+)", " ".join(calls))) <= {"2"}
+
+
+def test_nothing_runs_after_a_broken_environment(build):
+    assert build("-s", MACHINE="npu 2", FAIL="*test_environment.py*").suites == ["environment"]
+    done = build("-s", MACHINE="backend npu cannot run", BROKEN="4")
+    assert (done.returncode, done.suites) == (4, []) and "error: backend npu cannot run" in done.stderr
 
 
 def test_after_a_failure_the_other_suites_run_and_the_reports_are_written(build):

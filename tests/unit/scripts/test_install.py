@@ -28,6 +28,19 @@ def test_an_ascend_container_keeps_its_stack(install):
     assert stack_in(install, install.plan([], dict.fromkeys(install.STACK, "1"), cann=True)) == [[]]
 
 
+def test_beside_the_users_torch_their_safetensors_decides_which_transformers(install):
+    (first, _) = install.plan([], {"torch": "2.10.0", "safetensors": "0.7.0"}, cann=True)
+    assert "transformers>=5" in first and "triton-ascend" in first
+    assert not any(one.startswith("transformers==") for one in first)
+    assert "safetensors" in install.BUILT_TOGETHER
+
+
+def test_the_npu_extra_is_a_whole_stack_and_pins_no_torch(install):
+    names = set(map(install.pins.name_of, install.pins.extra("npu")))
+    assert {"torchtitan", "torchtitan-npu", "torch-npu", "tokenizers", "triton-ascend"} <= names
+    assert "torch" not in names
+
+
 def test_our_torchtitan_npu_is_not_put_over_another_torchtitan(install):
     assert stack_in(install, install.plan([], {"torch": "2.14.0", "torchtitan": "0.3.0"}, cann=False)) == [[]]
 
@@ -38,7 +51,7 @@ def test_each_pin_is_in_one_place_and_the_lock_covers_the_rest(install):
     table = pins.project()["project"]
     direct = [
         *table["dependencies"],
-        *(one for name in ("cpu", "npu", "sft", "dev") for one in pins.extra(name)),
+        *(one for name in ("cpu", "sft", "dev") for one in pins.extra(name)),
     ]
     assert not locked & pins.pinned().keys()
     assert not set(map(pins.name_of, direct)) - locked - pins.pinned().keys(), "run scripts/pins.py"

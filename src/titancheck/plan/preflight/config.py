@@ -92,11 +92,15 @@ def _problems(inspector: Inspector, candidate: Candidate, inspection: Inspection
     assert schema and resolved and spelling
     config, model = resolved.settings, inspection.model
     assets = titan.missing_assets(config, schema, model, inspector.cwd, first_run=candidate.first_run)
-    sources = list(map(Path, resolved.sources))
+    target = inspector.target
+    torch_npu = target.packages["torch_npu"].path if "torch_npu" in target.packages else None
+    sources = [*map(Path, resolved.sources), *filter(None, [torch_npu])]
     return [
         *(Problem("rule", candidate.origin, why) for why in resolved.unapplied.values()),
         *_unknown(spelling, titan.things_named(config, schema, model)),
-        *_broken_rules(sources, spelling, titan.facts(config, schema, model, candidate.ranks)),
+        *_broken_rules(
+            sources, target.backend, spelling, titan.facts(config, schema, model, candidate.ranks)
+        ),
         *(Problem("asset", spelling.where(key), message) for key, message in assets),
     ]
 
@@ -115,8 +119,10 @@ def _source_text(source: Path) -> str:
     return "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
 
 
-def _broken_rules(sources: Sequence[Path], spelling: Spelling, facts: dict[str, Value]) -> Iterator[Problem]:
-    for rule in stack_rules():
+def _broken_rules(
+    sources: Sequence[Path], backend: str, spelling: Spelling, facts: dict[str, Value]
+) -> Iterator[Problem]:
+    for rule in (rule for rule in stack_rules() if rule.binds({}, backend)):
         try:
             message = rule.breach(facts)
         except MissingFactError:

@@ -25,7 +25,8 @@ NEEDS = (
     ("torchtitan", "tokenizers", "<1"),
     ("torchtitan_npu", "scipy", ""),
 )
-OLDEST_CANN = (8, 5)  # torch-npu's README pairs none older with a torch that torchtitan accepts
+# For torch-npu 2.10 and later, as torchtitan-npu pairs them. Its release candidates go with an older one.
+OLDEST_CANN, OLDEST_FOR_A_CANDIDATE = (9, 0), (8, 5)
 
 
 def check_environment(target: Target, stacks: Iterable[Stack], out_dir: Path | None) -> list[Problem]:
@@ -61,9 +62,10 @@ def _within(version: str, wanted: str) -> bool:
 
 def _cann_too_old(target: Target) -> Iterator[str]:
     torch_npu, cann = target.packages["torch_npu"].version, cann_version()
-    if cann and release(cann) < OLDEST_CANN:
+    oldest = OLDEST_FOR_A_CANDIDATE if "rc" in torch_npu else OLDEST_CANN
+    if cann and release(cann) < oldest:
         yield (
-            f"torch-npu {torch_npu} needs CANN {'.'.join(map(str, OLDEST_CANN))} or later, and "
+            f"torch-npu {torch_npu} needs CANN {'.'.join(map(str, oldest))} or later, and "
             f"ASCEND_HOME_PATH holds {cann}. Upgrade CANN, or source the set_env.sh of a newer one."
         )
 

@@ -129,6 +129,8 @@ def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: i
             found["dp_shard"] = ranks // others
     found["stock_model"] = config.get(MODEL_KEY) in STOCK_MODELS
     found["pipelined"] = _pipelined(config, model)
+    own_way = config.get("parallelism.enable_custom_context_parallel")
+    found["ring"] = found.get("cp", 1) > 1 and model.sizes.get("attn_type") == "sdpa" and not own_way
     parts = {"pipeline": model.pipeline, "validator": model.validator}
     found |= {f"spec.{name}": function for name, function in parts.items() if function is not None}
     found |= {f"flavor.{name}": size for name, size in model.sizes.items()}

@@ -43,6 +43,12 @@ def kernel_sizes(sizes: dict[str, int]) -> dict[str, int]:
     return {} if getattr(sys.modules["torch_npu"], "EMULATED", False) else sizes
 
 
+def least_length(model: str) -> int:
+    """The kernels choose a fixed number of keys, so a sequence must have that many."""
+    sizes = {"deepseek_v32": V32_KERNEL_SIZES, "deepseek_v4": V4_KERNEL_SIZES}.get(model, {})
+    return kernel_sizes(sizes).get("index_topk", 0)
+
+
 def _register_upstream_experts() -> None:
     """Upstream's other models with experts, which npu_gmm and npu_permute convert too."""
     from torchtitan.protocols.train_spec import get_train_spec

@@ -21,6 +21,7 @@ from . import (
     state,
     updates,
     validation,
+    widening,
 )
 
 
@@ -28,6 +29,8 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
     built, length, names = facts.built(view, resolved), resolved.config.seq_len, request.probes
     progress.attach(view, length, journal)  # first, so that its step time leaves the others out
     chance.settle_loader_state(journal)
+    if view.device.type != "cpu":
+        widening.use_every_bit()
     if built.layout["pp"] > 1:
         chance.settle_shape_inference(request.keep_buffers)
     probes: dict[str, Callable[[], None]] = {}

@@ -28,8 +28,6 @@ def attach(
     arrays: list[np.ndarray] = []
     index: list[Stored] = []
     tokens = [0]
-    if view.device.type != "cpu":
-        widening.use_every_bit()
     if asked.soft_relu:
         kinks.soften_relu()
     if asked.wide:

@@ -4,6 +4,7 @@ import inspect
 import re
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from ..probes import shards
 from ..protocol import Built, Fusion, Resolved
@@ -63,7 +64,8 @@ def built(view: View, resolved: Resolved) -> Built:
         if getattr(model, "enable_weight_tying", False)
         else (),
         narrow=tuple(narrow),
-        half_only=any(name in _HALF_ONLY_CONVERTERS for name in names),
+        half_only=any(name in _HALF_ONLY_CONVERTERS for name in names)
+        or (view.device.type != "cpu" and uses_ring_attention()),
         sharded_only=settings.get("model.name") in _SHARDED_ONLY_MODELS
         and "torchtitan_npu" in str(resolved.sources),
         # torchtitan-npu swaps Muon's state only under FSDP.
@@ -74,6 +76,11 @@ def built(view: View, resolved: Resolved) -> Built:
         converters=converters.changed,
         indexed_data=hasattr(optional("dataloader.dataset._data", on=view.trainer), "__len__"),
     )
+
+
+def uses_ring_attention() -> bool:
+    """On a device it runs around the fused kernels only, and torchtitan chooses none that takes float32."""
+    return any("attention" in str(operator) for operator in DTensor._op_dispatcher._custom_op_handlers)
 
 
 def casts(module: torch.nn.Module) -> str | None:

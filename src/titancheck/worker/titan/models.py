@@ -87,6 +87,15 @@ def add_small(model: str, flavour: str) -> None:
         add_tiny(model)
 
 
+def least_length(model: str, flavour: str) -> int:
+    """Of a sequence, for a tiny flavour or a twin."""
+    if "torchtitan_npu" not in sys.modules or not (flavour == "tiny" or flavour.startswith(TWIN)):
+        return 0
+    from ..npu import flavours as npu_flavours
+
+    return npu_flavours.least_length(model)
+
+
 def is_ours(model: str, flavour: str) -> bool:
     return (model, flavour) in _ours
 

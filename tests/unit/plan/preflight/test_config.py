@@ -39,6 +39,7 @@ KEYS = {
     "training.dataset": (["str"], "c4"),
     "training.dataset_path": (["union", ["str"], ["none"]], None),
     "training.dtype": (["choice", "bfloat16", "float32"], "float32"),
+    "training.mixed_precision_param": (["choice", "bfloat16", "float32"], "bfloat16"),
     "optimizer.lr": (["float"], 0.1),
     "checkpoint.enable": (["bool"], False),
 }
@@ -49,7 +50,9 @@ SCHEMA = Schema(
     datasets={"c4": "allenai/c4"},
     schedules={},
 )
-MODEL = ModelFacts({"n_heads": 4}, pipeline="", validator="", reads_tokenizer=True, reads_text=True)
+MODEL = ModelFacts(
+    {"n_heads": 4, "attn_type": "sdpa"}, pipeline="", validator="", reads_tokenizer=True, reads_text=True
+)
 
 
 class Harness:
@@ -74,11 +77,16 @@ class Harness:
                     config[flag.key] = values.read_flag(KEYS[flag.key][0], list(flag.values))
         except (KeyError, ValueError) as error:
             return Inspection(SCHEMA, refusal=Refusal("", str(error)))
-        return Inspection(SCHEMA, Resolved(RunConfig(1), config), MODEL, files=tuple(self.files))
+        resolved = Resolved(RunConfig(1), config, sources=(str(self.folder / "torchtitan"),))
+        return Inspection(SCHEMA, resolved, MODEL, files=tuple(self.files))
 
-    def __call__(self, text="", flags="", ranks=2, encoding="utf-8"):
+    def __call__(self, text="", flags="", ranks=2, encoding="utf-8", backend="cpu"):
         Path("base.toml").write_text(text, encoding)
-        target = Target(sys.executable, "3.11", {"torchtitan": Package("0.2.2", None)}, "cpu", "", (), "")
+        packages = {
+            "torchtitan": Package("0.2.2", None),
+            "torch_npu": Package("2.10.0", self.folder / "torch_npu"),
+        }
+        target = Target(sys.executable, "3.11", packages, backend, "", (), "")
         inspector = Inspector(target, self.stack, self.ask, self.folder / "cache", self.folder, {})
         candidate = Candidate(
             Path("base.toml"), parse_overrides(shlex.split(flags)), ranks, "case 'a'", Path()
@@ -187,3 +195,27 @@ def test_the_schema_is_asked_for_again_only_after_a_change(check, tmp_path, chan
     for file in (tmp_path / "cache").rglob("*.json") if changed == "cache" else [tmp_path / changed]:
         file.write_text("{")
     assert (check(), check.asked) == ([], 2)
+
+
+RING = "parallelism.context_parallel_degree = 2\ntraining.mixed_precision_param = '{}'"
+
+
+def write(file, text):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+
+
+def test_ring_attention_on_a_gpu_takes_no_float32(check, tmp_path):
+    write(tmp_path / "torchtitan/models/attention.py", "[SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]")
+    assert "ring-takes-16-bits" in check(RING.format("float32"), backend="cuda")[0]
+    assert check(RING.format("bfloat16"), backend="cuda") == check(RING.format("float32")) == []
+
+
+def test_ring_attention_on_an_npu_needs_a_torch_npu_that_has_it(check, tmp_path):
+    write(tmp_path / "torch_npu/distributed/tensor/__init__.py", "import torch")
+    assert "ring-needs-newer-torch-npu" in check(RING.format("bfloat16"), backend="npu")[0]
+    write(
+        tmp_path / "torch_npu/distributed/tensor/experimental/ring.py",
+        "torch._enable_cp_dtensor_dispatcher = f",
+    )
+    assert check(RING.format("bfloat16"), backend="npu") == []

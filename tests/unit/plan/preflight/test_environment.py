@@ -49,8 +49,11 @@ def test_an_old_cann(tmp_path):
     record.parent.mkdir()
     record.write_text("package_name=toolkit\nversion=9.0.0\n")
     assert check_environment(machine(), [STACK], tmp_path / "new/out") == []
+    record.write_text("package_name=toolkit\nversion=8.5.0\n")
+    assert "needs CANN 9.0 or later, and ASCEND_HOME_PATH holds 8.5.0" in only_problem(machine())
+    assert check_environment(machine(torch_npu="2.10.0rc2"), [STACK], None) == []
     record.write_text("package_name=toolkit\nversion=8.3.RC1\n")
-    assert "needs CANN 8.5 or later, and ASCEND_HOME_PATH holds 8.3.RC1" in only_problem(machine())
+    assert "needs CANN 8.5 or later" in only_problem(machine(torch_npu="2.10.0rc2"))
 
 
 def test_a_busy_device():

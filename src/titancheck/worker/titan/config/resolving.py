@@ -44,6 +44,7 @@ class Resolution:
             settings.update({key: [] for key in settings.slots.keys() & given if settings[key] == [""]})
             self.assets = assets.Assets(settings, source.stand_ins)
             self.assets.supply()
+            self._fit_length()
             before = settings.everything()
             self._apply(intents.wanted(settings, source, {flags.key_of(settings, flag) for flag in given}))
             after = settings.everything()
@@ -87,10 +88,22 @@ class Resolution:
                 continue
             self._wanted |= {self.settings.name(key): intent for key in values}
 
+    @property
+    def _model(self) -> tuple[str, str]:
+        name, flavour = (self.settings.names.get(key) or self.settings.get(key, "") for key in recipes.MODEL)
+        return name, flavour
+
+    def _fit_length(self) -> None:
+        least = models.least_length(*self._model)
+        if least and (length := self.settings["training.seq_len"]) < least:
+            self.settings.update({"training.seq_len": least})
+            self._notes.append(
+                f"training.seq_len is {least}, not {length}: the NPU's indexer picks that many keys"
+            )
+
     def _fit_model(self, recipe: recipes.Recipe | None) -> None:
         """A tiny flavour has room for every token of the tokenizer that the config names."""
-        settings = self.settings
-        name, flavour = (settings.names.get(key) or settings.get(key, "") for key in recipes.MODEL)
+        settings, (name, flavour) = self.settings, self._model
         model = recipe.model() if recipe else None
         if not recipe:
             models.add_small(name, flavour)
