@@ -30,10 +30,12 @@ _ON_CPU = (
     f"--training.steps {_CPU_STEPS}",
     "--training.mixed_precision_param float32",
     "--comm.train_timeout_seconds 300",  # eight ranks may share two cores
-    f"--profiling.profile_freq {_CPU_STEPS}",
-    "--validation.seq_len 32",
-    "--validation.steps 2",
 )
+_ON_CPU_WITH = {
+    "profiling.enable_profiling": [f"--profiling.profile_freq {_CPU_STEPS}"],
+    "profiling.enable_memory_snapshot": [f"--profiling.profile_freq {_CPU_STEPS}"],
+    "validation.enable": ["--validation.seq_len 32", "--validation.steps 2"],
+}
 _SHRUNK = f"on CPU: seq_len 32, float32, {_CPU_STEPS} steps for {_UPSTREAM_STEPS}"
 _NOT_THE_TRAINER = {"test_generate": "its second run is upstream's generation script, not the trainer"}
 
@@ -151,7 +153,7 @@ def _for_torchtitan_npu(case: OverrideDefinitions) -> OverrideDefinitions:
 
 
 def _for_a_cpu(case: OverrideDefinitions) -> OverrideDefinitions:
-    extra, note = list(_ON_CPU), _SHRUNK
+    extra, note = [*_ON_CPU, *(flag for key in _given(case) for flag in _ON_CPU_WITH.get(key, ()))], _SHRUNK
     if "compile.enable" in _given(case):
         # The graphs are captured as on a device. C++ kernels for them would take minutes, and prove nothing.
         extra.append("--compile.backend aot_eager")

@@ -121,7 +121,7 @@ class Controlled:
         variant = Variant(
             label, self.run, probes=["updates"], intents=self._intents, parity=probe, env=self._env
         )
-        return self.trial.launch(replace(variant, elsewhere=elsewhere))
+        return self.trial.launch(replace(variant, set=probe.settings, elsewhere=elsewhere))
 
     def mapped(self, probe: ParityProbe) -> ParityProbe:
         """With what the case's converters rename and fuse."""

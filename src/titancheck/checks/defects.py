@@ -39,6 +39,7 @@ class Signature(TypedDict, total=False):
     wrong_gradients: Pattern
     wrong_backward: Pattern
     wrong_forward: Pattern
+    avoided_with: dict[str, bool | int | float | str]
     wrong_bias_update_at_step: int
     finding: Pattern
     spreads_from: Pattern

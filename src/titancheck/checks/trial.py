@@ -40,6 +40,8 @@ class Variant:
     elsewhere: bool = False  # on the other side. Its dump folder is then "dump", beside its records.
     lines: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by file: those to note as they run
     env: Mapping[str, str] = field(default_factory=dict)
+    watched: Collection[str] = ()  # settings, of which it reports those that nothing reads
+    compare_collectives: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,13 @@ from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
 from titancheck.plan.config import default_config_path
 from titancheck.plan.interpreter import ask_stack, find_stack
-from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment
+from titancheck.plan.preflight import Candidate, Inspector, Problem, check_environment, review_configs
 from titancheck.plan.rules import rule_table, stack_rules
 from titancheck.plan.scenario_file import read_scenarios
 from titancheck.plan.scenarios import check_scenario, probe_scenario
 from titancheck.plan.settings import USUAL_RANKS, Settings, add_flags, load_settings
 from titancheck.worker.protocol import Inspections
+from titancheck.worker.redact import redact
 
 SETTINGS = (
     "config_path",
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device-gb", type=float, metavar="G", help="for --memory: the memory of a device on another machine"
     )
-    parser.add_argument("--json", action="store_true", help='print {"ok", "problems", "roles"}')
+    parser.add_argument("--json", action="store_true", help='print {"ok", "problems", "warnings", "roles"}')
     parser.add_argument("--rules", action="store_true", help="print the rules: the stacks', or --scenarios'")
     parser.epilog = "After -- come trainer overrides or, with --scenario, that scenario's options."
     parser.set_defaults(overrides=[])
@@ -92,9 +93,12 @@ def main(args: argparse.Namespace) -> int:
             passed.append(_check_training(settings, overrides, problems, static=args.static))
     except UsageError as error:
         problems.append(Problem("environment", "", str(error)))
-    lines = list(dict.fromkeys(map(str, problems)))
+    lines = list(dict.fromkeys(redact(str(one)) for one in problems if one.kind != "warning"))
+    warnings = list(dict.fromkeys(redact(str(one)) for one in problems if one.kind == "warning"))
+    for line in () if args.json else warnings:
+        print(f"warning: {line}", file=sys.stderr)
     if args.json:
-        print(json.dumps({"ok": not lines, "problems": lines, "roles": roles, **more}))
+        print(json.dumps({"ok": not lines, "problems": lines, "warnings": warnings, "roles": roles, **more}))
     elif lines:
         if args.memory and passed[1:]:
             print("\n".join(passed[1:]))
@@ -129,7 +133,8 @@ def _check_training(
     with tempfile.TemporaryDirectory(prefix="titancheck-") as scratch:
         generated = stand_ins(Path(scratch) if settings.no_cache else settings.cache_root)
         candidate = Candidate(path, overrides, ranks, "command line", generated, first_run=True)
-        problems += check_configs(inspector, [candidate])
+        (review,) = review_configs(inspector, [candidate])
+    problems += [*review.problems, *review.warnings]
     return (
         f"{path} suits {stack.name} {stack.version} on {ranks} ranks\n"
         f"backend {target.backend}: {target.backend_reason}"
@@ -156,7 +161,9 @@ def _check_memory(
         raise UsageError("with --static, no device's memory is known. Give it with --device-gb.")
     with Production(settings, target, stack, path, overrides) as production:
         ranks = settings.ngpu or twins.least_world(production.config)
-        found = production.problems(ranks)
+        review = production.review(ranks)
+        found = review.problems
+        problems += review.warnings
         elsewhere = [one for one in found if device_gb and one.kind == "asset"]
         problems += [one for one in found if one not in elsewhere]
         if any(one.kind != "asset" for one in found):

@@ -38,8 +38,11 @@ def suite_for(
     stack = find_stack(target, settings.stack)
     with Production(settings, target, stack, path, overrides) as production:
         config, world = production.config, twins.least_world(production.config)
+        review = production.review(world)
+        for warning in review.warnings:
+            _say(f"warning: {warning}")
         # Files are stood in for, and the real world may be any multiple of this one.
-        refuse(one for one in production.problems(world) if one.kind != "asset")
+        refuse(one for one in review.problems if one.kind != "asset")
         fullest = max(production.weights(world), key=lambda one: memory.held(one, False))
     _say(f"at its full size it builds on {world} ranks, the least that its degrees allow")
     _say(f"the fullest then holds {memory.describe(fullest, False)}")

@@ -11,7 +11,7 @@ MOST_SHOWN = 40
 
 @dataclass(frozen=True)
 class Problem:
-    kind: str  # "key", "type", "name", "rule", "asset", "environment" or "scenario"
+    kind: str  # "key", "type", "name", "rule", "asset", "environment", "scenario" or "warning"
     where: str  # "base.toml:14", "case 'fsdp'", or empty
     message: str  # the cause, then the fix
 

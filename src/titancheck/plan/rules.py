@@ -16,7 +16,7 @@ from titancheck.plan.document import Document
 from titancheck.plan.expression import holds, names_in
 from titancheck.strict import Name, Strict, format_up_to, one_of
 
-STACK_RULES = Path(__file__).parent.parent / "data" / "rules.toml"
+DATA = Path(__file__).parent.parent / "data"
 
 
 def _condition(text: str) -> str:
@@ -68,9 +68,13 @@ class Rule(Strict):
         """Why the facts break this rule, or None. Raises MissingFactError when they cannot tell."""
         if (self.when and not holds(self.when, facts)) or holds(self.require, facts):
             return None
-        known = [name for name in names_in(self.require) if name in facts]
-        values = ", ".join(f"{name} = {json.dumps(facts[name], default=str)}" for name in known)
+        values = values_in(self.require, facts)
         return f"rule '{self.name}': {self.reason} It needs {self.require}, but {values}."
+
+
+def values_in(condition: str, facts: Mapping[str, Any]) -> str:
+    known = [name for name in names_in(condition) if name in facts]
+    return ", ".join(f"{name} = {json.dumps(facts[name], default=str)}" for name in known)
 
 
 class RuleFile(Strict):
@@ -81,7 +85,13 @@ class RuleFile(Strict):
 @cache
 def stack_rules() -> tuple[Rule, ...]:
     """What torchtitan and torchtitan-npu demand of a config."""
-    return tuple(Document(STACK_RULES).read(RuleFile).rules)
+    return tuple(Document(DATA / "rules.toml").read(RuleFile).rules)
+
+
+@cache
+def stack_warnings() -> tuple[Rule, ...]:
+    """What they accept without these, a user almost surely does not mean."""
+    return tuple(Document(DATA / "warnings.toml").read(RuleFile).rules)
 
 
 def rule_table(rules: Iterable[Rule]) -> str:

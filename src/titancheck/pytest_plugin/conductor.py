@@ -30,6 +30,7 @@ from titancheck.runner.session import Session
 
 NAME = "titancheck-conductor"
 HEARTBEAT_SECONDS = 30
+MOST_WARNINGS = 20  # before the run; the summary has them again
 
 
 def conductor_of(config: pytest.Config) -> "Conductor":
@@ -179,7 +180,8 @@ class Conductor:
         self._scope = Scope(request, session, items, lambda line: say(self._config, line))
         session.choose_cold_launches()
         plans = list(session.plans.values())
-        session.preflight(plans)
+        for warning in session.preflight(plans)[:MOST_WARNINGS]:
+            say(self._config, inert(clean_text(f"warning: {warning}")))
         self._closing.callback(self._remember_durations)
         if is_worker(self._config):
             return

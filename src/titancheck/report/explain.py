@@ -164,6 +164,14 @@ def skipped_checks(results: Results) -> dict[str, list[str]]:
     return groups
 
 
+def warnings(results: Results) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for case in results.cases:
+        for text in case.warnings:
+            groups.setdefault(text, []).append(case.name)
+    return groups
+
+
 def changes(results: Results) -> dict[str, str]:
     """For each case that was held against another side: identical, within rounding, or changed and where."""
     verdicts = (
@@ -177,7 +185,8 @@ def asides(results: Results) -> list[tuple[str, dict[str, list[str]]]]:
     sections = [
         (status_words(s), by_reason(results, s)) for s in ("blocked", "flaky", "known_defect", "not_run")
     ]
-    return [section for section in (*sections, ("check not run", skipped_checks(results))) if section[1]]
+    sections += [("check not run", skipped_checks(results)), ("warning", warnings(results))]
+    return [section for section in sections if section[1]]
 
 
 def exercised(results: Results) -> dict[str, dict[str, list[str]]]:

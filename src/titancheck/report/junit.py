@@ -79,7 +79,8 @@ def _test(case: CaseResult, suite: str, folder: Path) -> TestCase:
         entry.stack_trace = f"{line}\nlog: {attempt.log}"
         test.add_interim_result(entry)
     if case.checks:
-        test.system_out = "\n".join(f"{check.name}: {check.status}: {check.detail}" for check in case.checks)
+        lines = [f"{check.name}: {check.status}: {check.detail}" for check in case.checks]
+        test.system_out = "\n".join([*lines, *(f"warning: {text}" for text in case.warnings)])
     return test
 
 

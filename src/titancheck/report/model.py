@@ -62,6 +62,7 @@ class CaseResult:
     on_base: str = ""
     inputs: Mapping[str, str] = field(default_factory=dict)  # digests of what it read besides the stack
     overrides: tuple[str, ...] = ()  # of each run, as a shell would take them
+    warnings: tuple[str, ...] = ()  # what is legal in its config, and almost surely not meant
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:

@@ -6,6 +6,7 @@ from pathlib import Path
 from titancheck.checks.completes import find_flaw
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.runner.causes import RECORDED, mismatched_collective, recorded_cause
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.engine import diagnose_file
 from titancheck.triage.hangs import diagnose_hang
@@ -56,6 +57,9 @@ _NATIVE_CRASH = re.compile(
 )
 
 
+_WRONG_SIZE = re.compile(rb"op\.preamble\.length <= op\.nbytes|Received data size doesn't match")
+
+
 def crashed_natively(log: Path) -> bool:
     """Such a crash comes and goes too, but it is a bug, whatever else the log shows."""
     return bool(_NATIVE_CRASH.search(log.read_bytes()))
@@ -75,6 +79,8 @@ def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diag
         return Diagnosis("numerics", flaw.text, _NOT_FINITE, flaw.rank)
     if flaw.kind == "blank":
         return Diagnosis("numerics", flaw.text, _BLANK, flaw.rank)
+    if cause := recorded_cause(records):
+        return cause
     if flaw.kind == "short":
         return Diagnosis("code", flaw.text, _SHORT, flaw.rank)
     raised = any(rank.last(Error) for rank in records.ranks)
@@ -95,6 +101,25 @@ def diagnose_launch(records: Records, log: Path, signatures: Signatures) -> Diag
     return Diagnosis(
         "unknown", flaw.text, "The log names no cause. Read the end of each rank's log.", flaw.rank
     )
+
+
+def may_be_a_mismatch(records: Records, diagnosis: Diagnosis) -> bool:
+    """gloo aborts on a message of the wrong size. Other mismatches leave every rank waiting."""
+    if diagnosis.signature == RECORDED:
+        return False
+    logs = (log.read_bytes() for log in records.folder.glob("rank*.log"))
+    all_wait = diagnosis.kind == "communication" and (diagnosis.rank is None or diagnosis.signature != "hang")
+    return any(map(_WRONG_SIZE.search, logs)) or (all_wait and not diagnosis.transient)
+
+
+def diagnose_mismatch(compared: Records, signatures: Signatures) -> Diagnosis | None:
+    """From a launch in which torch compared each collective between the ranks."""
+    for rank in compared.ranks:
+        if (error := rank.last(Error)) and (cause := mismatched_collective(error.text)):
+            chain = diagnose_file(compared.folder / f"rank{rank.rank}.log", signatures).chain
+            advice = "Make every rank call the same collectives in one order, with the same shapes and types."
+            return Diagnosis("communication", cause, advice, rank.rank, chain=chain, signature=RECORDED)
+    return None
 
 
 def diagnose_verdict(verdict: Verdict) -> Diagnosis:

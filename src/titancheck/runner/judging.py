@@ -1,5 +1,6 @@
 """Runs one attempt's launches and checks, and sums them up as a result."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,9 +11,18 @@ from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import Records
+from titancheck.plan.preflight import Problem, Review
 from titancheck.report.model import CaseResult, Evidence
 from titancheck.runner import mistakes
-from titancheck.runner.diagnose import crashed_natively, diagnose_launch, diagnose_verdict, stack_dumps
+from titancheck.runner.causes import RECORDED
+from titancheck.runner.diagnose import (
+    crashed_natively,
+    diagnose_launch,
+    diagnose_mismatch,
+    diagnose_verdict,
+    may_be_a_mismatch,
+    stack_dumps,
+)
 from titancheck.runner.repro import write_replay
 from titancheck.runner.trial import CaseTrial, require_probes
 from titancheck.triage.diagnosis import Diagnosis
@@ -22,12 +32,15 @@ from titancheck.worker.protocol import Built, Exit
 _BLOCKED = "The check judged nothing. Name the other checks to go on without it."
 
 
-def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Signatures]) -> CaseResult:
-    trial.run_own({probe for check in checks for probe in check.probes})
+def judge(
+    trial: CaseTrial, checks: Sequence[Check], reviews: Sequence[Review], signatures: Callable[[], Signatures]
+) -> CaseResult:
+    trial.run_own({probe for check in checks for probe in check.probes}, [one.in_force for one in reviews])
     first = completes.judge(trial.runs, trial.plan.case.expected_steps)
     diagnoses = []
     if completes.find_flaw(trial.runs[-1]):
         diagnoses.append(_explain_launch(trial, trial.runs[-1], signatures))
+        first = _cause_first(first, diagnoses[0])
     elif first.status == "failed":
         diagnoses.append(Diagnosis("code", first.detail, "Look at what the run loaded, and at its steps."))
     verdicts = [_allowing_for_defects(trial, first)]
@@ -78,7 +91,21 @@ def judge(trial: CaseTrial, checks: Sequence[Check], signatures: Callable[[], Si
         launcher=trial.launcher,
         spans=tuple(trial.spans),
         evidence=_evidence(trial),
+        warnings=_warnings(trial, reviews),
     )
+
+
+def _warnings(trial: CaseTrial, reviews: Sequence[Review]) -> tuple[str, ...]:
+    found = [warning for review in reviews for warning in review.warnings]
+    for review, records in zip(reviews, trial.runs, strict=False):  # the runs end at one that fails
+        for key, where in review.in_force.items():
+            if all((ending := rank.last(Exit)) and key in ending.unread for rank in records.ranks):
+                message = (
+                    f"{key} = {json.dumps(records.config[key])} had no effect: the trainer never read it."
+                )
+                found.append(Problem("warning", where, message))
+    # Without the case's own name, so that cases with the same warning are shown together.
+    return tuple(dict.fromkeys(str(one).removeprefix(f"case '{trial.plan.name}': ") for one in found))
 
 
 def _outcome(
@@ -94,8 +121,10 @@ def _outcome(
         return verdict, None
     except LaunchFailed as failure:
         verdict = _known_crash(trial, Verdict(check.name, "failed", str(failure)), failure.records)
-        failed = verdict.status == "failed"
-        return verdict, _explain_launch(trial, failure.records, signatures) if failed else None
+        if verdict.status != "failed":
+            return verdict, None
+        diagnosis = _explain_launch(trial, failure.records, signatures)
+        return _cause_first(verdict, diagnosis), diagnosis
     except Blocked as error:
         return Verdict(check.name, "failed", f"blocked: {error}"), Diagnosis(
             "environment", str(error), _BLOCKED
@@ -154,12 +183,21 @@ def _known_crash(trial: CaseTrial, verdict: Verdict, records: Records) -> Verdic
     return verdict
 
 
+def _cause_first(verdict: Verdict, diagnosis: Diagnosis) -> Verdict:
+    if diagnosis.signature != RECORDED:
+        return verdict
+    symptom = verdict.detail.partition("\n")[0]
+    return replace(verdict, detail=f"{diagnosis.cause}\nit showed as: {symptom}")
+
+
 def _explain_launch(trial: CaseTrial, records: Records, signatures: Callable[[], Signatures]) -> Diagnosis:
     diagnosis = diagnose_launch(records, trial.log, signatures())
     if diagnosis.signature == "hang":
         trial.say(diagnosis.cause)
         for rank, dump in stack_dumps(records).items():
             trial.say(f"stack of rank {rank}:\n{dump or 'none'}")
+    if may_be_a_mismatch(records, diagnosis) and (again := trial.check_collectives(records)):
+        return diagnose_mismatch(again, signatures()) or diagnosis
     return diagnosis
 
 

@@ -10,7 +10,7 @@ from titancheck.cases.arguments import Override, flags_for, parse_overrides
 from titancheck.errors import UsageError
 from titancheck.plan import twins
 from titancheck.plan.assets import stand_ins
-from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, refuse
+from titancheck.plan.preflight import Candidate, Inspector, Review, refuse, review_configs
 from titancheck.plan.preflight.config import draft_of
 from titancheck.plan.settings import Settings
 from titancheck.plan.standing_in import stand_ins_for
@@ -41,7 +41,7 @@ class Production(contextlib.AbstractContextManager["Production"]):
             undo.callback(self._engines.close)
             (inspection,) = self._inspector.inspect([draft_of(self._candidate)])
             if not inspection.resolved or inspection.refusal:
-                refuse(self.problems(1))
+                refuse(self.review(1).problems)
                 raise UsageError(f"the trainer refuses {self._candidate.config_path}. Run it to see why.")
             self.config, self.model = inspection.resolved.settings, inspection.model
             undo.pop_all()
@@ -50,8 +50,8 @@ class Production(contextlib.AbstractContextManager["Production"]):
     def __exit__(self, *_: object) -> None:
         self._engines.close()
 
-    def problems(self, ranks: int) -> list[Problem]:
-        return check_configs(self._inspector, [replace(self._candidate, ranks=ranks)])
+    def review(self, ranks: int) -> Review:
+        return review_configs(self._inspector, [replace(self._candidate, ranks=ranks)])[0]
 
     def weights(self, ranks: int) -> list[Weight]:
         """Of each pipeline rank's first shard, which is never smaller than its others."""

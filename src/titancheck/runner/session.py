@@ -28,7 +28,7 @@ from titancheck.plan.backend import find_target
 from titancheck.plan.fingerprint import declared
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.planning import Plan, make_plan
-from titancheck.plan.preflight import Candidate, Inspector, Problem, check_configs, check_environment, refuse
+from titancheck.plan.preflight import Candidate, Inspector, Review, check_environment, refuse, review_configs
 from titancheck.plan.preflight.environment import cann_version
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
@@ -79,6 +79,7 @@ class Session:
         self.plans: dict[str, Plan] = {}
         self.active: dict[str, CaseTrial] = {}
         self._results: dict[str, CaseResult] = {}
+        self._reviews: dict[str, list[Review]] = {}  # of each case's runs
         self.since, self._run_id = time.time(), run_id or uuid.uuid4().hex
         self._defects = load_defects(settings.known_defects)
         self._signatures = functools.cache(lambda: load_signatures(self.registry.signatures))
@@ -138,8 +139,8 @@ class Session:
                 )
                 self.plans[cheapest.name] = replace(cheapest, launcher="torchrun")
 
-    def preflight(self, plans: Sequence[Plan]) -> None:
-        """Raise every problem at once."""
+    def preflight(self, plans: Sequence[Plan]) -> list[str]:
+        """Raises every problem at once, and returns the warnings."""
         alike: dict[object, list[Plan]] = {}
         for plan in plans:
             if plan.stack:
@@ -147,11 +148,14 @@ class Session:
         refuse(check_environment(self.target, self.stacks, self.out))
         with ThreadPoolExecutor(2) as threads:  # a stack takes seconds to import
             try:
-                found = list(threads.map(self._config_problems, alike.values()))
+                for reviews in threads.map(self._review, alike.values()):
+                    self._reviews |= reviews
             except BaseException:
                 self.engines.cancel.set()
                 raise
-        refuse(problem for problems in found for problem in problems)
+        found = [review for plan in plans for review in self._reviews.get(plan.name, ())]
+        refuse(problem for review in found for problem in review.problems)
+        return list(dict.fromkeys(str(warning) for review in found for warning in review.warnings))
 
     def execute(self, plan: Plan, priority: float = 0.0) -> CaseResult:
         """First the cases that it needs. Not by recursion: a chain may be long."""
@@ -227,7 +231,7 @@ class Session:
         if self._other:
             self._other.close()
 
-    def _config_problems(self, plans: Sequence[Plan]) -> list[Problem]:
+    def _review(self, plans: Sequence[Plan]) -> dict[str, list[Review]]:
         """For plans that one import of the stack can serve."""
         stack, env, cwd = plans[0].stack, plans[0].env, plans[0].cwd
         assert stack
@@ -246,19 +250,21 @@ class Session:
             for plan in plans
             for index, overrides in enumerate(plan.runs)
         ]
-        return check_configs(Inspector(self.target, stack, ask, cache_dir, cwd, env), candidates)
+        reviews = iter(review_configs(Inspector(self.target, stack, ask, cache_dir, cwd, env), candidates))
+        return {plan.name: [next(reviews) for _ in plan.runs] for plan in plans}
 
     def _attempts(self, plan: Plan, priority: float) -> CaseResult:
         assert plan.stack
         case_folder.prepare(plan)
         checks = self.registry.checks_named(plan.case.checks)
         attempts: list[Attempt] = []
+        reviews = self._reviews.get(plan.name) or [Review()] * len(plan.runs)
         while True:
             trial = self.active[plan.name] = CaseTrial(
                 plan, self.engines, self._defects.values(), self.mode, priority, self.since, self._other
             )
             try:
-                result = judge(trial, checks, self._signatures)
+                result = judge(trial, checks, reviews, self._signatures)
             finally:
                 del self.active[plan.name]
             seconds = sum(span.end - span.start for span in trial.spans)  # without the wait for devices

@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -38,6 +38,7 @@ from titancheck.worker.protocol import (
     Built,
     Question,
     Resolved,
+    Start,
     Train,
     Weight,
     dumps,
@@ -79,6 +80,7 @@ class CaseTrial:
         self.launcher = self.doing = ""
         self.replays: list[Replay] = []  # this side's, in the order in which checks asked for them
         self._replays: dict[str, Replay] = {}  # by label
+        self._variants: dict[str, Variant] = {}  # by label
         self._running: Path | None = None
         self.log = plan.folder / "test.log"
         self._stack, self._engines, self._defects = plan.stack, engines, list(defects)
@@ -93,15 +95,27 @@ class CaseTrial:
     def paused(self) -> bool:
         return self._running is not None and is_paused(self._running)
 
-    def run_own(self, probes: Collection[str]) -> None:
-        """The case's runs as written, up to the first that does not complete."""
+    def run_own(self, probes: Collection[str], watched: Sequence[Collection[str]]) -> None:
+        """The case's runs as written, up to the first that does not complete. `watched` is by run."""
         for run in range(len(self.plan.runs)):
-            variant = Variant(f"run {run + 1}", run, probes=probes)
+            variant = Variant(f"run {run + 1}", run, probes=probes, watched=watched[run])
             self.runs.append(
                 self._launch(variant, self.folder_for(variant.label), self.plan.folder / "dump", own=True)
             )
             if find_flaw(self.runs[-1]):
                 return
+
+    def check_collectives(self, failed: Records) -> Records | None:
+        """That launch again, with torch comparing each collective between the ranks. It must start afresh."""
+        variant = self._variants[failed.label]
+        start = failed.ranks[0].last(Start)
+        if variant.elsewhere or not start or start.step:
+            return None
+        variant = replace(
+            variant, label=f"{variant.label} with collectives compared", compare_collectives=True
+        )
+        folder = self.folder_for(variant.label)
+        return self._launch(variant, folder, self.dump_for(folder.name), own=False)
 
     def launch(self, variant: Variant) -> Records:
         outcome = next((outcome for earlier, outcome in self._done if earlier == variant), None)
@@ -229,6 +243,7 @@ class CaseTrial:
     def _launch(self, variant: Variant, folder: Path, dump: Path, own: bool) -> Records:
         (plan, engines, _), label = self._side(variant), _label(variant)
         assert plan.stack
+        self._variants[label] = variant
         ranks, variables = variant.ranks or plan.case.ngpu, {**plan.env, **variant.env}
         nnodes = self.settings.nnodes if ranks % self.settings.nnodes == 0 else 1
         env, spec = rank_environment(plan.target, nnodes) | variables, folder / "spec.json"
@@ -311,6 +326,8 @@ class CaseTrial:
                 lines=dict(variant.lines),
                 epoch=variant.epoch,
                 held=variant.held,
+                watched=tuple(variant.watched),
+                compare_collectives=variant.compare_collectives,
                 keep_buffers=variant.keep_buffers,
                 cut_idle=launcher == "warm",
                 coverage=tuple(map(str, plan.stack.sources))

@@ -48,7 +48,9 @@ def _inspect(subject: Subject, draft: Draft, folder: Path) -> Inspection:
         except Exception as error:
             known = replace(known, model=ModelFacts(), refusal=Refusal("model.name", _summary(error)))
     loads.note_edited_libraries()
-    return replace(known, files=tuple(loads.so_far()))
+    # Native code reads the tokenizer, unseen.
+    unseen = [str(Path(known.resolved.config.tokenizer, "tokenizer.json"))] if known.resolved else []
+    return replace(known, files=(*loads.so_far(), *unseen))
 
 
 def _defaults(parse: recipes.Parse, modules: dict[str, str]) -> Settings | Refusal:

@@ -94,6 +94,7 @@ class ParityProbe:
     without: str = ""  # parameters whose gradients are zeroed
     zeroed: str = ""  # parameters that are zero
     detached: str = ""  # modules that pass no gradient back
+    settings: dict[str, Value] = field(default_factory=dict)  # with which the case's own side avoids a defect
     traced: str = ""  # the module whose operators are recorded
     renamed: dict[str, str] = field(default_factory=dict)  # both by the ending of a parameter's name
     fused: dict[str, Fusion] = field(default_factory=dict)
@@ -132,6 +133,8 @@ class Train:
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
     terminal: str = ""  # the device on which a debugger may prompt
     post_mortem: bool = False
+    watched: tuple[str, ...] = ()  # settings, of which it reports those that nothing reads
+    compare_collectives: bool = False  # between the ranks, before each runs
     most_bytes: int | None = None  # that a rank's parameters, gradients and optimizer state may take
 
     def __post_init__(self) -> None:
@@ -546,6 +549,27 @@ class LoaderStateChanged:
 
 
 @dataclass(frozen=True)
+class DataEnded:
+    """A loader had no more."""
+
+    step: int
+    batches: int
+    validating: bool
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A checkpoint that failed to load, against what the run wanted of it."""
+
+    folder: str
+    ranks: tuple[int, int]  # that saved it, and of this run
+    loaders: tuple[int, int]  # the same, for the data-parallel degree
+    lacks_states: tuple[str, ...]
+    lacks_tensors: tuple[str, ...]
+    reshaped: tuple[str, ...]  # a sentence for each tensor
+
+
+@dataclass(frozen=True)
 class Error:
     text: str
     time: float
@@ -555,10 +579,11 @@ class Error:
 class Exit:
     code: int
     emulated: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()  # of the settings that were watched
 
 
 Stepwise = Step | Batch | State | Tensors | Update | Validation | Cost
-_Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved | Ran
+_Seen = Declared | Initial | Document | Content | LoaderStateChanged | Saved | Ran | DataEnded | Misfit
 Record = Hello | Resolved | Building | Weight | Built | Start | Stepwise | _Seen | End | Error | Exit
 
 
@@ -598,6 +623,7 @@ class ModelFacts:
     validator: str | None = None
     reads_tokenizer: bool = False
     reads_text: bool = False
+    tokens: int = 0  # one more than the tokenizer's largest id; 0 if it does not load
 
 
 @dataclass(frozen=True)

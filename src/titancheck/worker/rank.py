@@ -17,6 +17,7 @@ from pathlib import Path
 from . import debugger, linecov, loads
 from .journal import Journal
 from .prepare import prepare
+from .probes.reads import Reads
 from .protocol import REPLAY, Building, Error, Exit, Hello, Resolved, Subject, Train, Weight
 from .redact import redact
 from .titan import converters, epochs
@@ -38,9 +39,9 @@ def train(subject: Subject, request: Train) -> int:
     loads.write_to(journal.path("loaded"))
     if request.coverage:
         linecov.start(request.coverage, str(folder / f"coverage.rank{rank}"))
-    code = 0
+    code, unread = 0, tuple[str, ...]()
     try:
-        _run_entry(subject, request, journal)
+        unread = _run_entry(subject, request, journal)
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if isinstance(stop.code, str):
@@ -54,7 +55,7 @@ def train(subject: Subject, request: Train) -> int:
     finally:
         linecov.stop()
     loads.note_edited_libraries()
-    journal.write(Exit(code, _emulated()))
+    journal.write(Exit(code, _emulated(), unread))
     return code
 
 
@@ -77,13 +78,15 @@ def _describe(error: BaseException) -> str:
     )
 
 
-def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> None:
+def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> tuple[str, ...]:
+    """Returns the watched settings that nothing read."""
     sys.argv = [subject.entry, *request.source.argv]
     prepare(subject.backend, subject.uses_npu)
     debugger.install(request.terminal, journal.folder if journal else None)
     if request.terminal:
         debugger.lift_timeouts()
     resolutions: list[resolving.Resolution] = []
+    watches: list[Reads] = []
 
     def report(resolved: Resolved) -> Resolved:
         if journal:
@@ -94,13 +97,16 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
 
     def parsed(resolution: resolving.Resolution) -> None:
         resolutions.append(resolution)
-        converters.watch_modules(report(resolution.record()).config.converters)
+        config = report(resolution.record()).config
+        converters.watch_modules(config.converters)
+        if not (watches or config.compiled or config.seed_checkpoint):  # a compiler would trace the watch
+            watches.append(Reads(resolution.settings, request.watched))
         if request.epoch:
             epochs.cut(request.epoch)
 
     resolving.on_parse(request.source, subject.entry, parsed)
     if journal:
-        from .probes import attaching, blanks, lines
+        from .probes import attaching, blanks, causes, lines
         from .titan import weight
         from .titan.trainer import View, on_trainer
 
@@ -118,6 +124,8 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
                 sys.exit("titancheck: the model does not fit")
 
         blanks.install()
+        if request.compare_collectives:
+            causes.compare_collectives()
         weight.before_allocation(
             refuse_if_too_large, lambda: resolutions[-1].settings.everything() if resolutions else {}
         )
@@ -130,6 +138,7 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> Non
     # A spawned child (asynchronous checkpoints) imports __main__ again. On cpu that must not be the
     # stack's entry, which cannot be imported without the emulation.
     runpy.run_module(subject.entry, run_name="__main__", alter_sys=subject.backend != "cpu")
+    return watches[0].unread if watches else ()
 
 
 def _cut_final_sleep() -> None:

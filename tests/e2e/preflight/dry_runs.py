@@ -18,7 +18,7 @@ from titancheck.worker.protocol import Subject
 def dry_run(entry, ranks, argv):
     from torchtitan.config import ConfigManager
 
-    argv = [*argv, "--training.steps", "1", *(["--comm.mode", "fake_backend"] if ranks > 1 else [])]
+    argv = ["--training.steps", "1", *argv, *(["--comm.mode", "fake_backend"] if ranks > 1 else [])]
     os.environ.update(NGPU=str(ranks), WORLD_SIZE="1", RANK="0", LOCAL_RANK="0")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     ConfigManager.parse_args.__defaults__ = (argv,)

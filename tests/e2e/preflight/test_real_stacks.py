@@ -1,5 +1,6 @@
 """Preflight against the installed stacks: it refuses what they refuse, and for the same reason."""
 
+import fnmatch
 import json
 import shlex
 import subprocess
@@ -14,10 +15,14 @@ from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.cli import main
 from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
+from titancheck.plan.code import holds
 from titancheck.plan.config import SHIPPED
+from titancheck.plan.expression import names_in
 from titancheck.plan.interpreter import ask_stack, find_stack
-from titancheck.plan.preflight import Candidate, Inspector, check_configs
-from titancheck.plan.rules import stack_rules
+from titancheck.plan.preflight import Candidate, Inspector, review_configs
+from titancheck.plan.preflight.config import draft_of
+from titancheck.plan.preflight.in_force import dependences
+from titancheck.plan.rules import stack_rules, stack_warnings
 from titancheck.plan.settings import Settings
 from titancheck.worker.protocol import Draft, Inspections, Source
 
@@ -61,12 +66,12 @@ def candidate(case, home):
 def ask_ahead(npu, home):
     """One import of the stack answers for all configs, and the cache keeps the answers."""
     cases = [case for case in (BROKEN | CONTROLS).values() if case.get("npu", False) == npu]
-    check_configs(inspector(npu, home), [candidate(case, home) for case in cases])
+    review_configs(inspector(npu, home), [candidate(case, home) for case in cases])
 
 
 def problems_of(case, home):
     ask_ahead(npu := case.get("npu", False), home)
-    return check_configs(inspector(npu, home), [candidate(case, home)])
+    return review_configs(inspector(npu, home), [candidate(case, home)])[0].problems
 
 
 @cache
@@ -89,7 +94,7 @@ def trainer_errors(npu, home):
 
 
 def test_every_rule_has_a_config_that_breaks_it():
-    assert set(BROKEN) == {rule.name for rule in stack_rules()}
+    assert set(BROKEN) == {rule.name for rule in stack_rules() if not rule.platforms}
 
 
 @pytest.mark.parametrize("rule", BROKEN)
@@ -117,6 +122,18 @@ def test_names_come_from_the_stack(home):
     for guess in ("debugmodel", "npu_rms_norm", "num_mtp_modules"):
         assert f"Did you mean '{guess}'?" in text
     assert "unknown llama3 converter 'npu_dsa'" in text
+
+
+def test_warnings_name_real_settings_and_real_code(home):
+    (inspection,) = inspector(True, home).inspect([draft_of(candidate(CONTROLS["npu-control"], home))])
+    keys, sources = inspection.schema.keys, list(map(Path, inspection.resolved.sources))
+    conditions = [one.need for one in dependences()] + [
+        f"{one.require} and {one.when or 1}" for one in stack_warnings()
+    ]
+    names = [name for text in conditions for name in names_in(text) if "." in name]
+    names += [pattern for one in dependences() for pattern in one.keys]
+    assert [name for name in names if not fnmatch.filter(keys, name)] == []
+    assert [one for one in (*dependences(), *stack_warnings()) if not holds(one.code, sources)] == []
 
 
 def test_defaults_are_the_stacks(home):

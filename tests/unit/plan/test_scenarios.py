@@ -61,7 +61,12 @@ def preflight(monkeypatch, capsys):
 
 
 def test_devices_are_split_in_the_order_given(preflight):
-    assert preflight(SMALL) == {"ok": True, "problems": [], "roles": {"attention": [7, 2], "ffn": [5, 0]}}
+    assert preflight(SMALL) == {
+        "ok": True,
+        "problems": [],
+        "warnings": [],
+        "roles": {"attention": [7, 2], "ffn": [5, 0]},
+    }
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ class Sides:
 def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_show: bool) -> Verdict:
     ours, other = sides.ours(), sides.other()
     scaling = [defect for defect in defects if "gradient_factor" in defect.signature]
-    local = [defect for defect in defects if defect.signature.keys() & _TAKEN_OUT]
+    local = [defect for defect in defects if defect.signature.keys() & {*_TAKEN_OUT, "avoided_with"}]
     erratic = [defect for defect in defects if "wrong_bias_update_at_step" in defect.signature]
 
     def excusing(comparison: Comparison) -> Comparison:
@@ -99,7 +99,7 @@ def traced(story: str, found: Comparison, sides: Sides, changed: dict[str, Any])
 
 def _could_be(local: Sequence[Defect], found: Comparison) -> bool:
     keys = {key for defect in local for key in defect.signature}
-    if "wrong_forward" in keys:
+    if keys & {"wrong_forward", "avoided_with"}:
         return True
     if "wrong_backward" in keys:
         return not any(one.kind in ("loss", LOGITS) for one in found.failures)
@@ -111,7 +111,11 @@ def _taking_out(local: Sequence[Defect]) -> dict[str, Any]:
         field: [str(defect.signature.get(key)) for defect in local if key in defect.signature]
         for key, field in _TAKEN_OUT.items()
     }
-    return {field: "|".join(f"(?:{one})" for one in each) for field, each in patterns.items() if each}
+    out: dict[str, Any] = {field: "|".join(f"(?:{one})" for one in each) for field, each in patterns.items()}
+    out["settings"] = {
+        key: one for defect in local for key, one in defect.signature.get("avoided_with", {}).items()
+    }
+    return {field: value for field, value in out.items() if value}
 
 
 def too_noisy(found: Comparison) -> str:

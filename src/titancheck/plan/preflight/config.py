@@ -1,8 +1,8 @@
 """Checks configs against the stack: first their spelling, then what the stack's own parser makes of them."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from titancheck.plan import code
 from titancheck.plan.config import written
 from titancheck.plan.document import Document
 from titancheck.plan.expression import MissingFactError, names_in
-from titancheck.plan.preflight import titan
-from titancheck.plan.preflight.keys import Spelling, check_spelling
+from titancheck.plan.preflight import loading, titan
+from titancheck.plan.preflight.in_force import sort_out
+from titancheck.plan.preflight.keys import Spelling, check_spelling, lookup
 from titancheck.plan.preflight.schema import Inspector
 from titancheck.plan.problem import Problem
-from titancheck.plan.rules import stack_rules
+from titancheck.plan.rules import Rule, stack_rules, stack_warnings
 from titancheck.plan.target import Stack
 from titancheck.worker.protocol import Draft, Inspection, Intents, Schema, Source, Value
 
@@ -35,21 +36,23 @@ class Candidate:
     first_run: bool = False  # in a later one, a checkpoint may be yet to come
 
 
-def check_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> list[Problem]:
+@dataclass(frozen=True)
+class Review:
+    problems: Sequence[Problem] = ()  # on which the trainer would fail
+    warnings: Sequence[Problem] = ()  # legal, and almost surely not meant
+    in_force: Mapping[str, str] = field(default_factory=dict)  # where each chosen setting was written
+
+
+def review_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> list[Review]:
     drafts = list(map(draft_of, candidates))
-    if misspelt := [
-        problem
-        for candidate, draft in zip(candidates, drafts, strict=True)
-        if (schema := inspector.known_schema(draft))
-        for problem in _spelling(inspector.stack, candidate, schema).problems
-    ]:
-        return misspelt
-    inspections = inspector.inspect(drafts)
-    return [
-        problem
-        for pair in zip(candidates, inspections, strict=True)
-        for problem in _problems(inspector, *pair)
+    schemas = map(inspector.known_schema, drafts)
+    spelt = [
+        Review(_spelling(inspector.stack, candidate, schema).problems if schema else ())
+        for candidate, schema in zip(candidates, schemas, strict=True)
     ]
+    if any(review.problems for review in spelt):
+        return spelt
+    return [_review(inspector, *pair) for pair in zip(candidates, inspector.inspect(drafts), strict=True)]
 
 
 def draft_of(candidate: Candidate) -> Draft:
@@ -75,34 +78,57 @@ def _unknown(spelling: Spelling, names: Iterator[titan.Named]) -> list[Problem]:
     ]
 
 
-def _problems(inspector: Inspector, candidate: Candidate, inspection: Inspection) -> list[Problem]:
+def _review(inspector: Inspector, candidate: Candidate, inspection: Inspection) -> Review:
     schema, resolved, refusal = inspection.schema, inspection.resolved, inspection.refusal
     document, stack = Document(candidate.config_path), inspector.stack
     spelling = _spelling(stack, candidate, schema) if schema else None
     if spelling and (spelling.problems or (refusal and spelling.vouched)):
-        return spelling.problems  # what only a user's entry adds is left to its run
+        return Review(spelling.problems)  # what only a user's entry adds is left to its run
     if refusal:
         flagged = not refusal.key or any(one.key == refusal.key for one in candidate.overrides)
         where = candidate.origin if flagged else document.where(refusal.key)
         if not refusal.key:
-            return [Problem("rule", where, f"{stack.name} refuses this config: {refusal.text}")]
+            return Review([Problem("rule", where, f"{stack.name} refuses this config: {refusal.text}")])
         name = written(document.table, candidate.overrides).get(refusal.key)
         fix = f"Correct the name, or make it importable by {inspector.target.python}."
-        return [Problem("name", where, f"{refusal.key} '{name}' cannot be loaded: {refusal.text}. {fix}")]
+        return Review(
+            [Problem("name", where, f"{refusal.key} '{name}' cannot be loaded: {refusal.text}. {fix}")]
+        )
     assert schema and resolved and spelling
     config, model = resolved.settings, inspection.model
-    assets = titan.missing_assets(config, schema, model, inspector.cwd, first_run=candidate.first_run)
     target = inspector.target
     torch_npu = target.packages["torch_npu"].path if "torch_npu" in target.packages else None
     sources = [*map(Path, resolved.sources), *filter(None, [torch_npu])]
-    return [
+    facts = titan.facts(config, schema, model, candidate.ranks) | {"stock_entry": not stack.is_users}
+    turned_off = (
+        lookup(document.table, "checkpoint.enable") is not None or "checkpoint.enable" in spelling.overridden
+    )
+    loaded = [
+        *loading.misspelt_states(config),
+        *loading.never_loaded(config, inspector.cwd, turned_off=turned_off),
+    ]
+    if candidate.first_run:
+        loaded += loading.start_of(config, inspector.cwd, sources, fresh=candidate.intents.contained)
+    assets = [
+        *titan.unfit_assets(config, schema, model, inspector.cwd),
+        *((one.key, one.message) for one in loaded if one.fails),
+    ]
+    dormant, in_force = sort_out(spelling, schema, facts, sources)
+    unmeant = dormant | {one.key: one.message for one in loaded if not one.fails}
+    warnings = [
+        *(Problem("warning", spelling.where(key), message) for key, message in unmeant.items()),
+        *(
+            replace(one, kind="warning")
+            for one in _broken_rules(stack_warnings(), sources, target.backend, spelling, facts)
+        ),
+    ]
+    problems = [
         *(Problem("rule", candidate.origin, why) for why in resolved.unapplied.values()),
         *_unknown(spelling, titan.things_named(config, schema, model)),
-        *_broken_rules(
-            sources, target.backend, spelling, titan.facts(config, schema, model, candidate.ranks)
-        ),
+        *_broken_rules(stack_rules(), sources, target.backend, spelling, facts),
         *(Problem("asset", spelling.where(key), message) for key, message in assets),
     ]
+    return Review(problems, warnings, in_force)
 
 
 def _vouching(stack: Stack) -> Callable[[str], bool]:
@@ -120,9 +146,9 @@ def _source_text(source: Path) -> str:
 
 
 def _broken_rules(
-    sources: Sequence[Path], backend: str, spelling: Spelling, facts: dict[str, Value]
+    rules: Sequence[Rule], sources: Sequence[Path], backend: str, spelling: Spelling, facts: dict[str, Value]
 ) -> Iterator[Problem]:
-    for rule in (rule for rule in stack_rules() if rule.binds({}, backend)):
+    for rule in (rule for rule in rules if rule.binds({}, backend)):
         try:
             message = rule.breach(facts)
         except MissingFactError:

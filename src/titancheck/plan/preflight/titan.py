@@ -81,10 +81,10 @@ def things_named(config: Mapping[str, Any], schema: Schema, model: ModelFacts) -
         yield f"{_PIPELINE}schedule", "pipeline schedule", schedule, list(schema.schedules)
 
 
-def missing_assets(
-    config: Mapping[str, Any], schema: Schema, model: ModelFacts, cwd: Path, *, first_run: bool
+def unfit_assets(
+    config: Mapping[str, Any], schema: Schema, model: ModelFacts, cwd: Path
 ) -> Iterator[tuple[str, str]]:
-    """Each key that names a file which is not there, with the message."""
+    """Each key that names a file which is not there, or does not fit, with the message."""
     key = "model.tokenizer_path" if config.get("model.tokenizer_path") else "model.hf_assets_path"
     if model.reads_tokenizer and key in config:
         folder = cwd / config[key]
@@ -94,6 +94,9 @@ def missing_assets(
                 key,
                 f"{key}: {folder} {state}. Name a tokenizer's folder, or leave the key out for a toy one.",
             )
+        elif model.tokens > (embeddings := int(model.sizes.get("vocab_size", model.tokens))):
+            sizes = f"has {model.tokens:,} token ids, and the model only {embeddings:,} embeddings"
+            yield key, f"{key}: {folder} {sizes}. Name this model's tokenizer, or a larger flavour."
     for section in _text_sections(config, model):
         key = f"{section}.dataset_path"
         path = config.get(key) or schema.datasets.get(config[f"{section}.dataset"].lower(), "")
@@ -104,11 +107,6 @@ def missing_assets(
     key = f"{_PIPELINE}schedule_csv"
     if _pipelined(config, model) and config.get(key) and not _exists(cwd / config[key]):
         yield key, f"{key}: {cwd / config[key]} does not exist. Name the schedule's file."
-    key = "checkpoint.initial_load_path"
-    if first_run and config.get("checkpoint.enable") and config.get(key) and not _exists(cwd / config[key]):
-        saved = cwd / config.get("job.dump_folder", "") / config.get("checkpoint.folder", "")
-        if not _exists(saved):  # a run that can resume ignores the key
-            yield key, f"{key}: {cwd / config[key]} does not exist. Name a checkpoint's folder."
 
 
 def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: int) -> dict[str, Any]:
@@ -128,6 +126,9 @@ def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: i
         if shards_rest and others and ranks % others == 0:
             found["dp_shard"] = ranks // others
     found["stock_model"] = config.get(MODEL_KEY) in STOCK_MODELS
+    if found["stock_model"] and model.sizes:
+        found["has_experts"] = "num_experts" in model.sizes
+    found["every_nth_layer"] = str(config.get("activation_checkpoint.selective_ac_option")).isdigit()
     found["pipelined"] = _pipelined(config, model)
     own_way = config.get("parallelism.enable_custom_context_parallel")
     found["ring"] = found.get("cp", 1) > 1 and model.sizes.get("attn_type") == "sdpa" and not own_way

@@ -10,6 +10,7 @@ from ..titan.find import NotFound
 from ..titan.trainer import View
 from . import (
     batches,
+    causes,
     chance,
     cost,
     initial,
@@ -29,6 +30,7 @@ def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> 
     built, length, names = facts.built(view, resolved), resolved.config.seq_len, request.probes
     progress.attach(view, length, journal)  # first, so that its step time leaves the others out
     chance.settle_loader_state(journal)
+    causes.attach(view, journal)
     if view.device.type != "cpu":
         widening.use_every_bit()
     if built.layout["pp"] > 1:

@@ -2,11 +2,12 @@
 
 import contextlib
 import pkgutil
+from dataclasses import replace
 from typing import Any
 
 from ..protocol import Key, ModelFacts, Schema
 from . import models
-from .config import derived, recipes
+from .config import assets, derived, recipes
 from .config.resolving import has_recipes
 from .config.settings import Settings
 from .find import find, optional
@@ -41,6 +42,11 @@ def schema_of(settings: Settings) -> Schema:
 
 
 def model_facts(settings: Settings) -> ModelFacts:
+    found = _of_the_model(settings)
+    return replace(found, tokens=assets.vocabulary(settings)) if found.reads_tokenizer else found
+
+
+def _of_the_model(settings: Settings) -> ModelFacts:
     config = settings.config
     if not has_recipes():
         spec = models.train_spec(config.model.name)
@@ -92,6 +98,7 @@ def _sizes(model: Any) -> dict[str, int | str]:
     attention = optional("layers.0.attention", "layer.attention", on=model, default=model)
     layers = optional("n_layers", on=model) or len(getattr(model, "layers", ()))
     sizes = {name: getattr(attention, name, None) for name in ("n_heads", "n_kv_heads", "attn_type")}
+    sizes["vocab_size"] = getattr(model, "vocab_size", None)
     sizes["longest_stride"] = max(getattr(model, "compress_ratios", None) or [0])
     dense = optional("n_dense_layers", "layer.n_dense_layers", on=model, default=0) >= (layers or 1)
     if optional("moe_enabled", "layer.moe_enabled", on=model, default=True) and not dense:

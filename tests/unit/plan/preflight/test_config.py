@@ -10,7 +10,7 @@ import pytest
 
 from titancheck.cases.arguments import parse_overrides
 from titancheck.plan.config import written
-from titancheck.plan.preflight import Candidate, Inspector, check_configs
+from titancheck.plan.preflight import Candidate, Inspector, review_configs
 from titancheck.plan.preflight.titan import DEGREES
 from titancheck.plan.target import Package, Stack, Target
 from titancheck.worker import values
@@ -42,6 +42,14 @@ KEYS = {
     "training.mixed_precision_param": (["choice", "bfloat16", "float32"], "bfloat16"),
     "optimizer.lr": (["float"], 0.1),
     "checkpoint.enable": (["bool"], False),
+    "checkpoint.folder": (["str"], "saved"),
+    "checkpoint.load_only": (["bool"], False),
+    "checkpoint.interval": (["int"], 500),
+    "checkpoint.load_step": (["int"], -1),
+    "checkpoint.initial_load_path": (["union", ["str"], ["none"]], None),
+    "checkpoint.initial_load_in_hf": (["bool"], False),
+    "checkpoint.exclude_from_loading": (["list", ["str"]], []),
+    "training.max_norm": (["float"], 1.0),
 }
 SCHEMA = Schema(
     {key: Key(*about) for key, about in KEYS.items()},
@@ -57,11 +65,15 @@ MODEL = ModelFacts(
 
 class Harness:
     def __init__(self, folder):
-        self.folder, self.asked, self.files = folder, 0, []
+        self.folder, self.asked, self.files, self.model = folder, 0, [], MODEL
         self.stack = Stack("torchtitan", "torchtitan.train", "0.2.2", (folder / "code.py",), False)
         self.stack.sources[0].write_text(f"# {folder.parent}")
         (folder / "tokenizer").mkdir()
         (folder / "tokenizer/tokenizer.json").touch()
+
+    def warnings(self, text="", flags=""):
+        assert self(text, flags) == []
+        return list(map(str, self.review.warnings))
 
     def ask(self, question):
         self.asked += 1
@@ -78,7 +90,7 @@ class Harness:
         except (KeyError, ValueError) as error:
             return Inspection(SCHEMA, refusal=Refusal("", str(error)))
         resolved = Resolved(RunConfig(1), config, sources=(str(self.folder / "torchtitan"),))
-        return Inspection(SCHEMA, resolved, MODEL, files=tuple(self.files))
+        return Inspection(SCHEMA, resolved, self.model, files=tuple(self.files))
 
     def __call__(self, text="", flags="", ranks=2, encoding="utf-8", backend="cpu"):
         Path("base.toml").write_text(text, encoding)
@@ -89,9 +101,10 @@ class Harness:
         target = Target(sys.executable, "3.11", packages, backend, "", (), "")
         inspector = Inspector(target, self.stack, self.ask, self.folder / "cache", self.folder, {})
         candidate = Candidate(
-            Path("base.toml"), parse_overrides(shlex.split(flags)), ranks, "case 'a'", Path()
+            Path("base.toml"), parse_overrides(shlex.split(flags)), ranks, "case 'a'", Path(), first_run=True
         )
-        return list(map(str, check_configs(inspector, [candidate])))
+        (self.review,) = review_configs(inspector, [candidate])
+        return list(map(str, self.review.problems))
 
 
 @pytest.fixture
@@ -219,3 +232,81 @@ def test_ring_attention_on_an_npu_needs_a_torch_npu_that_has_it(check, tmp_path)
         "torch._enable_cp_dtensor_dispatcher = f",
     )
     assert check(RING.format("bfloat16"), backend="npu") == []
+
+
+def test_a_tokenizer_must_fit_the_embedding(check):
+    check.model = replace(MODEL, sizes={"vocab_size": 2048}, tokens=2048)
+    assert check() == []
+    check.model = replace(check.model, tokens=2049)
+    assert "has 2,049 token ids, and the model only 2,048 embeddings" in check("optimizer.lr = 1")[0]
+
+
+def test_a_dormant_setting_is_a_mistake_as_a_flag_and_a_habit_in_a_file(check):
+    assert check.warnings("checkpoint.interval = 5") == [] and check.review.in_force == {}
+    assert check.warnings("", "--checkpoint.interval 5") == [
+        "case 'a': checkpoint.interval = 5 has no effect. "
+        "It needs checkpoint.enable, but checkpoint.enable = false."
+    ]
+    assert check.warnings("checkpoint.enable = true", "--checkpoint.interval 5") == []
+    assert check.review.in_force == {"checkpoint.enable": "base.toml:1", "checkpoint.interval": "case 'a'"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("checkpoint.initial_load_path = 'weights'", "ignored while checkpoints are off"),
+        ("training.max_norm = 0", "zeroes every gradient"),
+        ("checkpoint.enable = true\ncheckpoint.interval = -1", "saves at every step"),
+        (
+            "checkpoint.enable = true\ncheckpoint.load_step = 7",
+            "saved does not exist, so the trainer ignores it",
+        ),
+    ],
+)
+def test_what_is_legal_and_not_meant(check, text, cause):
+    (warning,) = check.warnings(text)
+    assert cause in warning and warning.startswith("base.toml:")
+
+
+LOADING = "checkpoint.enable = true\ncheckpoint.initial_load_path = 'weights'\n"
+
+
+def test_initial_weights_yield_to_a_folder_that_exists(check, tmp_path):
+    write(tmp_path / "weights/.metadata", "")
+    assert check.warnings(LOADING) == []
+    (tmp_path / "saved").mkdir()
+    assert check.warnings(LOADING) == []  # a trainer that looks into the folder
+    write(
+        tmp_path / "torchtitan/components/checkpoint.py",
+        "if not os.path.exists(self.folder):\n  model_only = 1",
+    )
+    assert "the run starts from random weights" in check.warnings(LOADING)[0]
+    (tmp_path / "saved/step-20").mkdir()
+    assert "the run resumes from step 20" in check.warnings(LOADING)[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("elsewhere/.metadata", "", "weights does not exist"),
+        ("weights/step-5/.metadata", "", "such as {}/weights/step-5."),
+        ("weights/model.safetensors", "", "Set checkpoint.initial_load_in_hf"),
+        ("weights/.metadata", "checkpoint.initial_load_in_hf = true", "holds no .safetensors file"),
+        ("saved/step-5/.metadata", "checkpoint.load_step = 7", "holds the steps 5."),
+        (
+            "weights/.metadata",
+            "checkpoint.exclude_from_loading = ['optimizers']",
+            "Did you mean 'optimizer'?",
+        ),
+    ],
+)
+def test_a_checkpoint_that_would_not_load(check, tmp_path, file, text, cause):
+    write(tmp_path / file, "")
+    (problem,) = check(LOADING + text)
+    assert cause.format(tmp_path) in problem
+
+
+def test_a_file_that_turns_checkpoints_off_may_hold_a_placeholder(check, tmp_path):
+    assert check.warnings(LOADING.replace("true", "false")) == []
+    write(tmp_path / "weights/.metadata", "")
+    assert "random weights" in check.warnings(LOADING.replace("true", "false"))[0]

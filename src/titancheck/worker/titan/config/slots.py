@@ -45,6 +45,7 @@ class Slot:
     write: Callable[[Any], object]
     type: Callable[[], Type]
     flag: str | None = None  # the trainer's own key, if its parser can set this
+    field: tuple[Any, str] | None = None  # the class and its field, if the setting is one
 
 
 def usual_name(key: str) -> str:
@@ -71,7 +72,10 @@ def fields_of(section: Any, prefix: str, whole: Callable[[str, Any], bool]) -> I
             yield from fields_of(value, f"{key}.", whole)
         else:
             read, write = functools.partial(getattr, section, name), functools.partial(setattr, section, name)
-            yield key, Slot(read, write, functools.partial(_type, type(section), name), key)
+            yield (
+                key,
+                Slot(read, write, functools.partial(_type, type(section), name), key, (type(section), name)),
+            )
 
 
 def _type(owner: type, name: str) -> Type:
