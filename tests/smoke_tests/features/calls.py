@@ -4,6 +4,7 @@ import torch
 
 from titancheck.worker.npu.operators import OPERATORS
 from titancheck.worker.npu.quantisation import FLOAT8_E8M0FNU
+from titancheck.worker.npu.rules import wide
 
 # Heads, latent size, rotary size, index heads, index size, keys picked.
 SMALL = (2, 4, 2, 3, 6, 3)
@@ -26,10 +27,15 @@ def _layers(values):
     bsnd = {name: tensor.transpose(1, 2).contiguous() for name, tensor in bnsd.items()}
     causal = torch.ones(2048, 2048, dtype=torch.bool).triu(1)
     rotary = {"self": values(2, 5, 3, 4), "r1": values(1, 5, 1, 4), "r2": values(1, 5, 1, 4)}
+    tokens = {"self": values(5, 3, 4), "r1": values(5, 1, 4), "r2": values(5, 1, 4)}
     return {
         "npu_rms_norm": {"self": values(2, 3, 8), "gamma": values(8), "epsilon": 1e-2},
         "npu_rms_norm:two_axes": {"self": values(2, 3, 8), "gamma": values(3, 8)},
+        "npu_rms_norm:float32_gamma": {"self": values(2, 3, 8), "gamma": wide(values(8))},
         "npu_rotary_mul": rotary,
+        "npu_rotary_mul:tokens": tokens,
+        "npu_rotary_mul:tokens_interleave": tokens | {"rotary_mode": "interleave"},
+        "npu_rotary_mul:tokens_per_head": tokens | {"r1": values(5, 3, 4), "r2": values(5, 3, 4)},
         "npu_rotary_mul:interleave": rotary | {"rotary_mode": "interleave"},
         "npu_rotary_mul:per_sample": rotary | {"r1": values(2, 5, 1, 4), "r2": values(2, 5, 1, 4)},
         "npu_swiglu": {"self": values(4, 6)},
@@ -68,9 +74,9 @@ def _experts(values):
             **{"drop_and_pad": False, "restore_shape": [6, 4]},
         },
         "npu_moe_re_routing": {
-            "tokens": values(6, 4),
-            "expert_token_num_per_rank": torch.tensor([[1, 0, 2], [2, 1, 0]]),
-            "per_token_scales": values(6).to(torch.promote_types(values(1).dtype, torch.float32)),
+            "tokens": values(8, 4),
+            "expert_token_num_per_rank": torch.tensor([[1, 2, 1], [2, 1, 1]]),
+            "per_token_scales": wide(values(8)),
         },
         "npu_grouped_matmul": rows,
         "npu_grouped_matmul:offsets": rows | {"group_list": torch.tensor([2, 2, 6]), "group_list_type": 0},
@@ -86,7 +92,7 @@ def _sparse(values, heads, latent, rotary, index_heads, index_size, picked):
     shared = {"query": values(2, queries, heads, latent), "key": values(2, keys, 1, latent)}
     shared |= {"query_rope": values(2, queries, heads, rotary), "key_rope": values(2, keys, 1, rotary)}
     shared |= {"sparse_indices": OPERATORS["npu_lightning_indexer"](**index)[0], "scale_value": latent**-0.5}
-    attend = shared | {"value": values(2, keys, 1, latent), "attention_mode": 2}
+    attend = shared | {"value": shared["key"], "attention_mode": 2}
     _, peak, total = OPERATORS["npu_sparse_flash_attention"](**attend, return_softmax_lse=True)
     loss = shared | {"query_index": index["query"], "key_index": index["key"], "weights": index["weights"]}
     return {

@@ -21,6 +21,7 @@ EXAMPLES = list(examples())
 NO_META_KERNEL = {"empty_with_swapped_memory"}
 # These return indices, rounded values, fresh memory, or gradients that have tests of their own.
 NO_GRADIENT = {
+    "npu_moe_re_routing",  # torch-npu gives it no gradient
     "npu_lightning_indexer",
     "npu_dynamic_mx_quant",
     "npu_quant_matmul",

@@ -55,18 +55,21 @@ def npu_fusion_attention(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, int, int, int]:
     require(padding_mask is None, "padding_mask must be None")
     require(0 < keep_prob <= 1, f"keep_prob must be above 0 and at most 1, not {keep_prob}")
+    input_layout = input_layout.upper()
     require(input_layout in ("BSH", "SBH", "BSND", "BNSD", "TND"), f"unknown input_layout {input_layout!r}")
     require(0 <= sparse_mode <= 8, f"sparse_mode must be from 0 to 8, not {sparse_mode}")
+    require(sparse_mode <= 6 or input_layout == "TND", f"sparse_mode {sparse_mode} needs input_layout TND")
+    require(not softmax_layout or softmax_layout == input_layout == "TND", "softmax_layout is for TND only")
     if input_layout not in ("BNSD", "BSND"):
         raise NotEmulated(f"input_layout {input_layout}")
     unused(pse=pse, prefix=prefix, sink=sink, dropout_mask=dropout_mask, keep_prob=keep_prob < 1)
     unused(actual_seq_qlen=actual_seq_qlen, actual_seq_kvlen=actual_seq_kvlen)
-    unused(softmax_layout=softmax_layout or None)
     floats(FLOAT, query=query, key=key, value=value)
     same_type(query=query, key=key, value=value)
     dims(4, query=query, key=key, value=value)
+    require(min(t.numel() for t in (query, key, value)) > 0, "query, key and value may not be empty")
     q, k, v = (wide(t) if input_layout == "BNSD" else wide(t).transpose(1, 2) for t in (query, key, value))
-    heads, queries, size = q.shape[1:]
+    heads, size = q.shape[1], q.shape[3]
     require(heads == head_num and heads <= 256, f"head_num {head_num} must be query's {heads}, at most 256")
     require(heads % k.shape[1] == 0, f"{heads} query heads are no multiple of {k.shape[1]} key heads")
     require(k.shape[:3] == v.shape[:3] and len(q) == len(k), "query, key and value disagree in shape")
@@ -74,7 +77,7 @@ def npu_fusion_attention(
     k, v = (t.repeat_interleave(heads // t.shape[1], dim=1) for t in (k, v))
     scores = q @ k.mT * scale
     if atten_mask is not None:  # without one, sparse_mode has no effect
-        hidden = _hidden(atten_mask, sparse_mode, queries, k.shape[2], pre_tockens, next_tockens)
+        hidden = _hidden(atten_mask, sparse_mode, scores.shape, pre_tockens, next_tockens)
         scores = scores.masked_fill(hidden, -torch.inf)
     probabilities, peak, total = softmax_with_statistics(scores)
     out = (probabilities @ v).to(query.dtype)
@@ -83,7 +86,8 @@ def npu_fusion_attention(
     return out, peak, total, query.new_empty(0), 0, 0, 0
 
 
-def _hidden(mask: Tensor, mode: int, queries: int, keys: int, before: int, after: int) -> Tensor:
+def _hidden(mask: Tensor, mode: int, shape: torch.Size, before: int, after: int) -> Tensor:
+    batch, heads, queries, keys = shape
     require(mask.dtype in (torch.bool, torch.uint8), f"atten_mask must be bool or uint8, not {mask.dtype}")
     if mode in (2, 3):
         # The kernel reads tiles of this mask, so any other content gives wrong numbers.
@@ -94,7 +98,11 @@ def _hidden(mask: Tensor, mode: int, queries: int, keys: int, before: int, after
         return future(queries, keys, from_end=mode == 3)
     if mode > 3:
         raise NotEmulated(f"sparse_mode {mode}")
-    require(mask.dim() in (2, 4) and mask.shape[-2:] == (queries, keys), "atten_mask must be queries × keys")
+    require(mask.shape[-2:] == (queries, keys), "atten_mask must end in queries × keys")
+    require(
+        mask.shape[:-2] in ((), (1, 1), (batch, 1), (batch, heads)),
+        f"atten_mask must be SS, 11SS, B1SS or BNSS, not {tuple(mask.shape)}",
+    )
     if mode == 0:
         ahead = torch.arange(keys) - torch.arange(queries)[:, None]
         skipped = (ahead > after) | (ahead < -before)

@@ -8,8 +8,8 @@ from ..titan.tiny import VOCABULARY
 
 NAME = "tiny"
 
-# CANN's sparse-attention kernels are built for the published models' sizes, which torch-npu itself does
-# not check. They make a CPU step many times slower, so only a real torch_npu gets them.
+# CANN's sparse-attention kernels are built for the published models' sizes, which the emulation does
+# not demand. They make a CPU step many times slower, so only a real torch_npu gets them.
 V32_KERNEL_SIZES = {
     "n_heads": 64,
     "kv_lora_rank": 512,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .rules import FLOAT, NotEmulated, dims, floats, operator, require, unused
+from .rules import FLOAT, NotEmulated, dims, floats, operator, require, transposed, unused
 
 # torch-npu numbers the types that torch lacks or once lacked.
 FLOAT8_E5M2, FLOAT8_E4M3FN, FLOAT8_E8M0FNU, FLOAT4_E2M1FN_X2 = 291, 292, 293, 296
@@ -34,12 +34,15 @@ def npu_dynamic_mx_quant(
     dtype = {FLOAT8_E4M3FN: FLOAT8[0], FLOAT8_E5M2: FLOAT8[1]}.get(dst_type, dst_type)
     if dtype not in FLOAT8:
         raise NotEmulated(f"dst_type {dst_type}")
+    scale_alg = scale_alg or 0
     require(
         round_mode == "rint" and scale_alg in (0, 1), "float8 needs round_mode rint, and scale_alg 0 or 1"
     )
     length = input.shape[axis]
     if input.dtype == torch.float32:
         require(block_size == 32 <= length, "float32 needs block_size 32, and an axis at least as long")
+    require(max_low_bound >= 0, f"max_low_bound may not be negative, but is {max_low_bound}")
+    require(max_low_bound == 0 or scale_alg == 1, "max_low_bound needs scale_alg 1")
     unused(dst_type_max=dst_type_max or None, max_low_bound=max_low_bound or None)
 
     # Scales are stored in pairs, so the axis is padded to an even number of blocks.
@@ -79,7 +82,9 @@ def npu_quant_matmul(
     mx = scale_dtype == pertoken_scale_dtype == FLOAT8_E8M0FNU and x1.dtype in FLOAT8 and x2.dtype in FLOAT8
     if not mx or pertoken_scale is None or x1.dim() != 2 or x2.dim() != 2 or output_dtype not in FLOAT:
         raise NotEmulated("anything but two MXFP8 matrices and a float result")
-    require(list(group_sizes or ()) == [1, 1, BLOCK], f"MX needs group_sizes [1, 1, 32], not {group_sizes}")
+    if not group_sizes or (len(group_sizes) == 3 and 0 in group_sizes):
+        raise NotEmulated("group_sizes that the kernel must infer")
+    require(list(group_sizes) == [1, 1, BLOCK], f"MX needs group_sizes [1, 1, 32], not {group_sizes}")
     require(x1.shape[1] == x2.shape[0], f"x1 {tuple(x1.shape)} does not fit x2 {tuple(x2.shape)}")
     dims(3, scale=scale, pertoken_scale=pertoken_scale)
     return (_decoded(x1, pertoken_scale) @ _decoded(x2.T, scale.transpose(0, 1)).T).to(output_dtype)
@@ -90,5 +95,13 @@ def _decoded(rows: Tensor, scales: Tensor) -> Tensor:
     require(
         scales.shape == expected, f"the scales of {tuple(rows.shape)} must be {expected}, not {scales.shape}"
     )
-    factors = (scales.flatten(1).float() - EXPONENT_BIAS).exp2().repeat_interleave(BLOCK, dim=1)
+    require(scales.element_size() == 1, f"a scale must be one byte, not {scales.dtype}")
+    either_way = 1 in (*rows.shape, *expected)  # strides say nothing about an axis of length 1
+    require(
+        either_way or transposed(rows) == transposed(scales),
+        "a matrix and its scales must both be transposed, or neither",
+    )
+    factors = (
+        (scales.view(torch.uint8).flatten(1).float() - EXPONENT_BIAS).exp2().repeat_interleave(BLOCK, dim=1)
+    )
     return rows.float() * factors[:, : rows.shape[1]]

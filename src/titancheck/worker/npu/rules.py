@@ -84,6 +84,11 @@ def dims(count: int, **tensors: torch.Tensor | None) -> None:
             raise Refused(f"{name} must have {count} dimensions, not shape {tuple(tensor.shape)}")
 
 
+def transposed(tensor: torch.Tensor) -> bool:
+    """Its first two axes are swapped in memory. Kernels read that from the strides, and make no copy."""
+    return not tensor.is_contiguous() and tensor.transpose(0, 1).is_contiguous()
+
+
 def wide(tensor: torch.Tensor) -> torch.Tensor:
     """Kernels accumulate in float32 and round once, at the end."""
     return tensor.float() if tensor.dtype in HALF else tensor

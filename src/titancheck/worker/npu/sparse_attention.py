@@ -12,6 +12,9 @@ from .attention import future, softmax_with_statistics
 from .rules import HALF, INT64_MAX, NotEmulated, dims, floats, operator, require, same_type, unused, wide
 
 LARGE_SPARSE_COUNTS = range(3072, 8193, 1024)
+BLOCK_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+MAX_HEADS = 128
+MAX_INDEX_HEADS = 64
 
 
 @operator
@@ -31,8 +34,9 @@ def npu_lightning_indexer(
     next_tokens: int = INT64_MAX,
     return_value: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    unused(block_table=block_table, pre_tokens=pre_tokens != INT64_MAX, next_tokens=next_tokens != INT64_MAX)
-    _check_pair(query, key, layout_query, layout_key)
+    require(pre_tokens == next_tokens == INT64_MAX, "pre_tokens and next_tokens must keep their defaults")
+    unused(block_table=block_table)
+    _check_pair(query, key, layout_query, layout_key, MAX_INDEX_HEADS)
     _check_lengths(query, actual_seq_lengths_query)
     _check_lengths(key, actual_seq_lengths_key)
     allowed = 1 <= sparse_count <= 2048 or sparse_count in LARGE_SPARSE_COUNTS
@@ -71,15 +75,19 @@ def npu_sparse_flash_attention(
     return_softmax_lse: bool = False,
     sinks: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    require(pre_tokens == next_tokens == INT64_MAX, "pre_tokens and next_tokens must keep their defaults")
+    require(sparse_block_size in BLOCK_SIZES, "sparse_block_size must be a power of two up to 128")
     unused(block_table=block_table, sinks=sinks, sparse_block_size=sparse_block_size != 1)
-    unused(pre_tokens=pre_tokens != INT64_MAX, next_tokens=next_tokens != INT64_MAX)
     if value is None or attention_mode != 2:
         raise NotEmulated("no value, or an attention_mode other than 2")
-    _check_pair(query, key, layout_query, layout_kv)
+    _check_pair(query, key, layout_query, layout_kv, MAX_HEADS)
     _check_lengths(query, actual_seq_lengths_query)
     _check_lengths(key, actual_seq_lengths_kv)
     same_type(key=key, value=value)
     require(value.shape == key.shape, f"value {tuple(value.shape)} must be shaped as key {tuple(key.shape)}")
+    # In this mode both stand for one tensor, so a kernel is free to read the key in the value's place.
+    shared = torch.allclose(value, key, rtol=0, atol=0, equal_nan=True)
+    require(shared, "with attention_mode 2, value must hold the same numbers as key")
     hidden = _unselected(sparse_indices, query, key, sparse_mode)
     scores = _attention_scores(query, key, query_rope, key_rope, scale_value)
     probabilities, peak, total = softmax_with_statistics(scores.masked_fill(hidden[:, :, None], -torch.inf))
@@ -113,8 +121,12 @@ def npu_sparse_lightning_indexer_grad_kl_loss(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The sum over queries of KL(attention, averaged over heads ‖ softmax of the indexer), with gradients."""
     unused(actual_seq_qlen=actual_seq_qlen, actual_seq_klen=actual_seq_klen, sinks=sinks)
-    _check_pair(query, key, layout, layout)
-    _check_pair(query_index, key_index, layout, layout)
+    _check_pair(query, key, layout, layout, MAX_HEADS)
+    _check_pair(query_index, key_index, layout, layout, MAX_INDEX_HEADS)
+    same_type(query=query, query_index=query_index)
+    floats((torch.float32,), softmax_max=softmax_max, softmax_sum=softmax_sum)
+    require(sparse_mode == 3, f"sparse_mode must be 3, not {sparse_mode}")
+    require(query.shape[1] <= key.shape[1], "there may not be more queries than keys")
     unused(pre_tokens=pre_tokens < key.shape[1], next_tokens=next_tokens < 0)
     expected = (len(query), 1, *query.shape[1:3])
     require(softmax_max.shape == softmax_sum.shape == expected, f"softmax_max and _sum must be {expected}")
@@ -133,7 +145,7 @@ def npu_sparse_lightning_indexer_grad_kl_loss(
     return d_query, d_key, d_weights, loss.detach().reshape(1)
 
 
-def _check_pair(query: Tensor, key: Tensor, layout_query: str, layout_key: str) -> None:
+def _check_pair(query: Tensor, key: Tensor, layout_query: str, layout_key: str, max_heads: int) -> None:
     require(layout_query in ("BSND", "TND"), f"the query's layout is BSND or TND, not {layout_query!r}")
     require(layout_key in (layout_query, "PA_BSND"), f"the key's layout must be {layout_query} or PA_BSND")
     if layout_key != "BSND":
@@ -143,8 +155,8 @@ def _check_pair(query: Tensor, key: Tensor, layout_query: str, layout_key: str) 
     dims(4, query=query, key=key)
     require(query.numel() > 0 and key.numel() > 0, "query and key may not be empty")
     require(query.shape[::3] == key.shape[::3], "query and key must agree in batch and head size")
-    if key.shape[2] != 1:
-        raise NotEmulated("more than one key head")
+    require(key.shape[2] == 1, f"a key must have one head, not {key.shape[2]}")
+    require(query.shape[2] <= max_heads, f"a query may have at most {max_heads} heads, not {query.shape[2]}")
 
 
 def _check_lengths(tensor: Tensor, lengths: Tensor | None) -> None:
@@ -184,7 +196,9 @@ def _products(query: Tensor, key: Tensor) -> Tensor:
 
 
 def _index_scores(query: Tensor, key: Tensor, weights: Tensor) -> Tensor:
-    floats(HALF, weights=weights)
+    require(
+        weights.dtype in (query.dtype, torch.float32), f"weights must be float32 or query's {query.dtype}"
+    )
     require(weights.shape == query.shape[:3], f"weights must be {tuple(query.shape[:3])}")
     return (_products(query, key).relu() * wide(weights)[..., None]).sum(2)
 
@@ -196,5 +210,8 @@ def _attention_scores(
     scores = _products(query, key)
     if query_rope is not None and key_rope is not None:
         same_type(query=query, query_rope=query_rope, key_rope=key_rope)
+        size = query_rope.shape[-1]
+        fits = query_rope.shape[:-1] == query.shape[:3] and key_rope.shape == (*key.shape[:3], size)
+        require(fits, "query_rope and key_rope must be shaped as query and key, but for one last size")
         scores = scores + _products(query_rope, key_rope)
     return scores * scale
