@@ -120,7 +120,10 @@ jobs:
           name: titancheck-nightly
           overwrite: true
           path: |
-            out/*.*
+            out/results.json
+            out/report.html
+            out/summary.md
+            out/junit.xml
             out/**/*.log
             out/**/repro.sh
 
@@ -176,7 +179,10 @@ jobs:
         with:
           persist-credentials: false
       - name: Install
-        run: python3 -m pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
+        # pip would keep last night's copy, if the new source has the same version number.
+        run: |
+          python3 -m pip uninstall --yes titancheck
+          python3 -m pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
       - name: Run
         run: python3 -m titancheck run out --backend "$DEVICE" --require "$DEVICE,parity"
       - name: Report
@@ -188,6 +194,9 @@ jobs:
           name: titancheck-device
           overwrite: true
           path: |
-            out/*.*
+            out/results.json
+            out/report.html
+            out/summary.md
+            out/junit.xml
             out/**/*.log
             out/**/repro.sh

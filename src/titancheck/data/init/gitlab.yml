@@ -9,6 +9,8 @@
     # A trainer in this checkout is tested, rather than an installed one.
     PYTHONPATH: $CI_PROJECT_DIR
   before_script:
+    # On a runner that keeps its Python, pip would keep an older copy with the same version number.
+    - python3 -m pip uninstall --yes titancheck
     - python3 -m pip install "${TITANCHECK_SOURCE:?set this CI/CD variable to a git URL or wheel of titancheck}"
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
@@ -19,16 +21,23 @@ titancheck-cpu:
   timeout: 30 minutes
   variables:
     GIT_DEPTH: 0
+    # A job that reaches its own timeout uploads no artifacts, so the script is stopped earlier.
+    RUNNER_SCRIPT_TIMEOUT: 25m
     # A trainer in this repository is held against the merge request's merge base.
     TITANCHECK_AGAINST: @AGAINST@
   rules:
     # With this label, a change of the numbers is shown and passes.
-    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_LABELS =~ /numbers-change/
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_LABELS =~ /(^|,)numbers-change(,|$)/
       variables:
         TITANCHECK_ACCEPT: "*"
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
     - python3 -m pip install "titancheck[cpu]"
+    # A merged results pipeline also holds the target's newer commits, which are not this request's changes.
+    - |
+      if [ "$TITANCHECK_AGAINST" = "$CI_MERGE_REQUEST_DIFF_BASE_SHA" ]; then
+        export TITANCHECK_AGAINST="${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$TITANCHECK_AGAINST}"
+      fi
     - titancheck run "out/shards/$CI_NODE_INDEX" --backend cpu --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL"
   artifacts:
     when: always
@@ -56,6 +65,8 @@ titancheck-gate:
 titancheck-nightly:
   extends: .titancheck
   timeout: 2 hours
+  variables:
+    RUNNER_SCRIPT_TIMEOUT: 110m
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
@@ -64,7 +75,10 @@ titancheck-nightly:
   artifacts:
     when: always
     paths:
-      - out/nightly/*.*
+      - out/nightly/results.json
+      - out/nightly/report.html
+      - out/nightly/summary.md
+      - out/nightly/junit.xml
       - out/**/*.log
       - out/**/repro.sh
 
@@ -97,6 +111,8 @@ titancheck-device:
   extends: .titancheck
   tags: [$TITANCHECK_DEVICE]
   timeout: 2 hours
+  variables:
+    RUNNER_SCRIPT_TIMEOUT: 110m
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" && $TITANCHECK_DEVICE
   script:
@@ -104,7 +120,10 @@ titancheck-device:
   artifacts:
     when: always
     paths:
-      - out/*.*
+      - out/results.json
+      - out/report.html
+      - out/summary.md
+      - out/junit.xml
       - out/**/*.log
       - out/**/repro.sh
     reports:
