@@ -1,6 +1,6 @@
 """The one class that users write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -41,3 +41,11 @@ class OverrideDefinitions:
     def __post_init__(self) -> None:
         if isinstance(self.checks, str):
             object.__setattr__(self, "checks", [self.checks])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(OverrideDefinitions):
+    """A case whose work is a function of the session and its plan, as SFT's are. It returns the result."""
+
+    work: Callable[..., Any] = field(repr=False)
+    writes: Sequence[str] = ()  # in its folder, besides what any case does

@@ -1,14 +1,11 @@
 """titancheck sft OUT"""
 
 import argparse
-import functools
-import time
-from dataclasses import replace
 from pathlib import Path
 
-from titancheck.errors import ExitCode
+from titancheck.cases.loading import Suite
 from titancheck.plan.settings import add_flags, load_settings
-from titancheck.sft.recipe import DEFAULT, add_recipe_flags, load_recipe, shipped_recipes
+from titancheck.sft.recipe import DEFAULT, STAGES, add_recipe_flags, load_recipe, shipped_recipes
 
 SETTINGS = (
     "backend",
@@ -22,13 +19,14 @@ SETTINGS = (
     "require",
 )
 
-say = functools.partial(print, flush=True)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", type=Path, help="the output folder; a rerun reuses its stages")
     known = ", ".join(shipped_recipes())
     parser.add_argument("--recipe", default=DEFAULT, help=f"{known}, or a TOML file (default: {DEFAULT})")
+    parser.add_argument(
+        "--until", choices=list(STAGES), metavar="STAGE", help=f"the last to run: {', '.join(STAGES)}"
+    )
     add_recipe_flags(parser)
     add_flags(parser, SETTINGS)
     parser.epilog = "Overrides for the trainer follow '--', as in: -- --training.steps 20"
@@ -36,36 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from titancheck.report import gate, terminal, write
-    from titancheck.report.clean import clean_text, inert
-    from titancheck.report.model import Results
-    from titancheck.sft.pipeline import STAGES, open_pipeline
-    from titancheck.sft.reuse import REUSED
+    from titancheck.pytest_plugin.front import run_pytest
+    from titancheck.sft.stages import stages_for
 
     recipe = load_recipe(args.recipe, vars(args), args.overrides)
-    settings = load_settings({name: getattr(args, name) for name in SETTINGS})
-    results = Results("sft", started=time.time(), planned=tuple(STAGES))
-    with open_pipeline(recipe, settings, args.out, say) as pipeline:
-        write.claim(args.out)
-        try:
-            for stage in STAGES:
-                result = pipeline.result(stage)
-                results = replace(results, cases=(*results.cases, result))
-                if result.status == "blocked":
-                    continue
-                took = "reused" if pipeline.outcomes[stage].reused else f"{result.seconds:.1f} s"
-                say(f"{result.status.upper()} {stage} ({took})")
-                for check in result.checks if result.status != "failed" else ():
-                    notes = [note for note in check.notes if note != REUSED]
-                    lines = [f"  {check.name}: {check.detail}".replace("\n", "\n    "), *notes]
-                    say(inert(clean_text("\n    ".join(lines))))
-            results = gate.decide(replace(results, complete=True), settings)
-        finally:
-            results = replace(
-                results, environment=pipeline.environment, seconds=time.time() - results.started
-            )
-            write.write_reports(results, args.out, html=True)
-    say("\n".join(terminal.summary_lines(results, args.out)))
-    if pipeline.misused:
-        return ExitCode.USAGE_ERROR
-    return gate.exit_code(results)
+    flags = {name: getattr(args, name) for name in SETTINGS} | {
+        "ngpu": recipe.ngpu,
+        "timeout": recipe.timeout,
+    }
+    load_settings(flags)  # a mistake is reported before OUT is touched
+    return run_pytest(Suite(tuple(stages_for(recipe, args.until))), args.out, flags)

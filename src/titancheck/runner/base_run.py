@@ -1,5 +1,6 @@
 """Runs the failed cases again on the base commit, and marks each with what happened there."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from titancheck.report.model import CaseResult, Results
 from titancheck.report.write import write_reports
 from titancheck.runner.base import BaseTree, base_tree, compare
 from titancheck.runner.checkout import Checkout
-from titancheck.runner.session import Session, open_session
+from titancheck.runner.session import Session
 
 FOLDER = "on_base"
 
@@ -63,7 +64,7 @@ def _run(
         if case.test_name in names
     ]
     started = time.time()
-    with tree.entered(), open_session(settings, fresh_folder(out)) as session:
+    with tree.entered(), contextlib.closing(Session(settings, fresh_folder(out))) as session:
         for case, suite in wanted:
             session.plan(replace(case, launcher=failed.get(case.test_name) or case.launcher), suite)
         for source in (source.resolve() for stack in session.stacks for source in stack.sources):

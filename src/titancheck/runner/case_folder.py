@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from titancheck.cases.definition import Stage
 from titancheck.errors import UsageError
 from titancheck.files import OWNER_MARK, read_text, write_atomic
 from titancheck.plan.planning import Plan
@@ -13,9 +14,13 @@ _OF_AN_ATTEMPT = ("test.log", "dump", "runs")
 OURS = (*_OF_AN_ATTEMPT, "attempts", "config.toml", "repro.sh", "repro.json", "result.json")
 
 
+def _ours(plan: Plan) -> tuple[str, ...]:
+    return (*OURS, *plan.case.writes) if isinstance(plan.case, Stage) else OURS
+
+
 def refuse_if_foreign(plan: Plan) -> None:
     folder = plan.folder
-    taken = [folder / name for name in OURS if os.path.lexists(folder / name)]
+    taken = [folder / name for name in _ours(plan) if os.path.lexists(folder / name)]
     if os.path.lexists(folder) and not folder.is_dir():
         taken = [folder]
     if taken and not (folder / OWNER_MARK).is_file():
@@ -24,13 +29,23 @@ def refuse_if_foreign(plan: Plan) -> None:
         )
 
 
+def mark(plan: Plan) -> None:
+    refuse_if_foreign(plan)
+    write_atomic(
+        plan.folder / OWNER_MARK, f"On a rerun titancheck replaces these here: {', '.join(_ours(plan))}\n"
+    )
+
+
+def clear(plan: Plan) -> None:
+    mark(plan)
+    for name in _ours(plan):
+        _remove(plan.folder / name)
+
+
 def prepare(plan: Plan) -> None:
     """Clear the last run, whose checkpoints the trainer would otherwise resume from."""
-    refuse_if_foreign(plan)
     config = read_text(plan.config_path)
-    write_atomic(plan.folder / OWNER_MARK, f"On a rerun titancheck replaces these here: {', '.join(OURS)}\n")
-    for name in OURS:
-        _remove(plan.folder / name)
+    clear(plan)
     write_atomic(plan.config_copy, config)
     write_repro(plan)
 

@@ -6,15 +6,15 @@ import json
 import shlex
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from titancheck.cases.arguments import to_argv
-from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, OverrideDefinitions
-from titancheck.cases.loading import Suite, validate
+from titancheck.cases.definition import ALL_CHECKS, CHANGE_CHECKS, OverrideDefinitions, Stage
+from titancheck.cases.loading import Suite
 from titancheck.checks import changes, export
 from titancheck.checks.defects import load_defects
 from titancheck.checks.findings import Findings
@@ -78,7 +78,9 @@ class Session:
         self.target = find_target(settings)
         self.plans: dict[str, Plan] = {}
         self.active: dict[str, CaseTrial] = {}
-        self._results: dict[str, CaseResult] = {}
+        self.results: dict[str, CaseResult] = {}
+        self._stages: set[str] = set()  # that are under way
+        self._refusals: dict[str, UsageError] = {}  # by case, so that none that needs it tries it again
         self._reviews: dict[str, list[Review]] = {}  # of each case's runs
         self.since, self._run_id = time.time(), run_id or uuid.uuid4().hex
         self._defects = load_defects(settings.known_defects)
@@ -101,12 +103,16 @@ class Session:
         """For each case that has begun, or that waits for another."""
         active = dict(self.active)
         found = [f"{name} ({trial.doing or 'starting'})" for name, trial in active.items()]
+        found += sorted(self._stages - active.keys())
         for plan in self.plans.values():
             if needs := [need for need in plan.case.needs if need in active]:
                 found.append(f"{plan.name} (waits for the output of {', '.join(needs)})")
         return found
 
-    def plan(self, case: OverrideDefinitions, suite: Suite, config_path: Path | None = None) -> Plan:
+    def plan(self, case: OverrideDefinitions, suite: Suite) -> None:
+        self.plans[case.test_name] = self.plan_of(case, suite)
+
+    def plan_of(self, case: OverrideDefinitions, suite: Suite, config_path: Path | None = None) -> Plan:
         try:
             self.registry.checks_named(case.checks)
             self.registry.require_launcher(case.launcher)
@@ -116,11 +122,9 @@ class Session:
             case = replace(case, checks=(*case.checks, CHANGE_CHECKS))
         remember(case.env_vars)
         settings = replace(self.settings, config_path=config_path or self.settings.config_path)
-        plan = self.plans[case.test_name] = make_plan(
-            case, suite, settings, self.target, self._find_stack, self.out
-        )
+        plan = make_plan(case, suite, settings, self.target, self._find_stack, self.out)
         if plan.stack and plan.stack.uses_npu and (added := self.registry.operators_variable()):
-            plan = self.plans[plan.name] = replace(plan, env={**plan.env, **added})
+            plan = replace(plan, env={**plan.env, **added})
         remember(plan.env)
         if self._other and plan.stack:
             self._other.plan(plan)  # a side that does not exist is refused before anything starts
@@ -143,7 +147,7 @@ class Session:
         """Raises every problem at once, and returns the warnings."""
         alike: dict[object, list[Plan]] = {}
         for plan in plans:
-            if plan.stack:
+            if plan.stack and not isinstance(plan.case, Stage):
                 alike.setdefault((plan.stack, plan.cwd, frozenset(plan.env.items())), []).append(plan)
         refuse(check_environment(self.target, self.stacks, self.out))
         with ThreadPoolExecutor(2) as threads:  # a stack takes seconds to import
@@ -161,14 +165,14 @@ class Session:
         """First the cases that it needs. Not by recursion: a chain may be long."""
         waiting = [plan]
         while waiting:
-            needs = (need for need in waiting[-1].case.needs if need not in self._results)
+            needs = (need for need in waiting[-1].case.needs if need not in self.results)
             if waiting[-1].stack and (need := next(needs, None)):
                 waiting.append(self.plans[need])
-            elif (last := waiting.pop()).name not in self._results:
-                self._results[last.name] = result = self._execute(last, priority)
+            elif (last := waiting.pop()).name not in self.results:
+                self.results[last.name] = result = self._execute(last, priority)
                 if last.stack and result.status in ("failed", "blocked"):
                     tracking.forget(last, self.settings.cache_root)
-        return self._results[plan.name]
+        return self.results[plan.name]
 
     def _execute(self, plan: Plan, priority: float) -> CaseResult:
         blank = CaseResult(plan.name, "not_run", reason=plan.not_run, description=str(plan.case.test_descr))
@@ -177,7 +181,7 @@ class Session:
         if plan.cannot_run:
             return replace(blank, status="failed", reason=plan.cannot_run)
         for need in plan.case.needs:
-            before = self._results[need]
+            before = self.results[need]
             if before.status == "not_run":
                 return replace(blank, reason=f"needs {need}, which did not run: {before.reason}")
             # A known defect in the numbers still leaves an output to build on; a crash does not.
@@ -192,27 +196,39 @@ class Session:
         kept = plan.folder / "result.json"
         plan.folder.mkdir(parents=True, exist_ok=True)
         with lock(plan.folder / ".titancheck.lock", self.engines.cancel):
-            if plan.name in self._results:  # another thread needed it too
-                return self._results[plan.name]
+            if plan.name in self.results:  # another thread needed it too
+                return self.results[plan.name]
             with contextlib.suppress(OSError, ValueError, KeyError):
                 if (earlier := json.loads(kept.read_bytes()))["run"] == self._run_id:
                     return case_from_json(earlier["result"])
+            if plan.name in self._refusals:
+                raise self._refusals[plan.name]
             try:
-                stored = case_to_json(self._attempts(plan, priority))
+                stored = case_to_json(self._work(plan, priority))
+            except UsageError as error:
+                self._refusals[plan.name] = error
+                raise
             finally:
                 for name in case_folder.OURS:
                     scrub(plan.folder / name)
             write_atomic(kept, json.dumps({"run": self._run_id, "result": stored}))
-            self._results[plan.name] = case_from_json(stored)
-        return self._results[plan.name]
+            self.results[plan.name] = case_from_json(stored)
+        return self.results[plan.name]
 
-    def run(self, case: OverrideDefinitions, config_path: Path | None = None) -> CaseResult:
-        """Plan, preflight and execute one case that stands alone."""
-        validate([case])
-        plan = self.plan(case, Suite((case,)), config_path)
-        self._results.pop(plan.name, None)
+    def _work(self, plan: Plan, priority: float) -> CaseResult:
+        if not isinstance(plan.case, Stage):
+            return self._attempts(plan, priority)
+        self._stages.add(plan.name)
+        try:
+            result: CaseResult = plan.case.work(self, plan)
+        finally:
+            self._stages.remove(plan.name)
+        return result
+
+    def train(self, plan: Plan) -> CaseResult:
+        """For a stage, whose plan could not be checked before the earlier ones had run."""
         self.preflight([plan])
-        return self.execute(plan)
+        return self._attempts(plan, 0.0)
 
     def check_export(self, name: str, folder: Path) -> Verdict:
         """Hold a Hugging Face folder to the final weights of a case that ran with the export check."""
@@ -285,9 +301,3 @@ class Session:
             inputs=inputs.of_the_project(plan),
             attempts=tuple(attempts),
         )
-
-
-@contextlib.contextmanager
-def open_session(settings: Settings, out: Path) -> Iterator[Session]:
-    with contextlib.closing(Session(settings, out)) as session:
-        yield session

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sysconfig
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,7 @@ from typing import Any
 
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
-from titancheck.launch.supervisor import Supervised
-from titancheck.sft.failure import StageFailed, ending
+from titancheck.sft.processes import StageFailed, ending, running
 from titancheck.sft.recipe import WORDLE, Recipe
 from titancheck.sft.serving import HOST, Server
 from titancheck.sft.wordle.words import WORDS, unseen
@@ -65,9 +65,11 @@ def environment_arguments(recipe: Recipe, seen: Sequence[str]) -> dict[str, Any]
     return arguments
 
 
-def run_vf_eval(recipe: Recipe, arguments: Mapping[str, Any], server: Server, folder: Path) -> Verdict:
+def run_vf_eval(
+    recipe: Recipe, arguments: Mapping[str, Any], server: Server, folder: Path, cancel: threading.Event
+) -> Verdict:
     log, deadline = folder / "test.log", time.monotonic() + recipe.timeout
-    with Supervised(_command(recipe, arguments, server, folder), log, _variables(recipe)) as process:
+    with running(_command(recipe, arguments, server, folder), log, _variables(recipe), cancel) as process:
         # vf-eval would retry a dead server for minutes, and then exit 0.
         while (code := process.wait(0.1)) is None and time.monotonic() < deadline:
             if server.process.poll() is not None:
@@ -130,13 +132,13 @@ def _command(recipe: Recipe, arguments: Mapping[str, Any], server: Server, folde
     unset = [word for name in os.environ if _PRIVATE.search(name) for word in ("-u", name)]
     switches = ["--save-results", "--disable-tui", "--disable-env-server", "--abbreviated-summary"]
     program = shutil.which("vf-eval", path=search) or "vf-eval"
-    return ["env", *unset, program, recipe.env, *(f"--{k}={v}" for k, v in options.items()), *switches]
+    return ["env", *unset, program, str(recipe.env), *(f"--{k}={v}" for k, v in options.items()), *switches]
 
 
 def _variables(recipe: Recipe) -> dict[str, str]:
     direct = ",".join(filter(None, [HOST, os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
     # Our wordle must win over an installed one, which knows nothing of held-out words.
-    path = [str(environment_source(recipe.env)) if recipe.env == WORDLE else "", os.environ.get("PYTHONPATH")]
+    path = [str(ENVIRONMENTS) if recipe.env == WORDLE else "", os.environ.get("PYTHONPATH")]
     return {
         KEY_VARIABLE: "none",
         "NO_PROXY": direct,

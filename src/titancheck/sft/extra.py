@@ -5,9 +5,11 @@ from importlib.util import find_spec
 from titancheck.errors import UsageError
 
 SERVING = ("torch", "transformers", "starlette", "uvicorn", "pydantic")
-EVERYTHING = (*SERVING, "verifiers", "textarena", "nltk", "pyarrow")
+TUNING = (*SERVING, "pyarrow", "safetensors", "ml_dtypes")
+EVERYTHING = (*TUNING, "verifiers", "textarena", "nltk")
 
 
 def require(modules: tuple[str, ...]) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise UsageError(f"not installed: {', '.join(missing)}. Run: pip install 'titancheck[cpu,sft]'")
+        extras = "[cpu,sft]" if "torch" in missing else "[sft]"  # `cpu` would replace the torch that is there
+        raise UsageError(f"not installed: {', '.join(missing)}. Install titancheck with {extras}.")

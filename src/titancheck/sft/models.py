@@ -5,7 +5,7 @@ from pathlib import Path
 
 from titancheck.errors import UsageError
 from titancheck.files import read_text
-from titancheck.worker.sft.architecture import MODELS, model_arguments
+from titancheck.worker.sft.architecture import MODELS, shape_of
 
 
 def locate_model(name: str) -> Path:
@@ -23,7 +23,7 @@ def stack_model(folder: Path) -> str:
     """The stack's name for the architecture in `folder`."""
     path = folder / "config.json"
     try:
-        return model_arguments({**json.loads(read_text(path))})[0]
+        return shape_of({**json.loads(read_text(path))})[0]
     except (json.JSONDecodeError, TypeError) as error:
         raise UsageError(f"{path} is not a model's config: {error}. Download it again.") from None
     except ValueError as why:

@@ -2,23 +2,35 @@
 
 import json
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import ExitCode, UsageError
-from titancheck.launch.supervisor import Supervised
-from titancheck.sft.failure import StageFailed, ending
+from titancheck.sft.processes import StageFailed, ending, running
 from titancheck.sft.recipe import Recipe
 
+SAMPLES, HELD_OUT = "samples", "held_out"
+FILES = ("model", SAMPLES, HELD_OUT, "games.jsonl", "summary.json")
 
-def run_prepare(recipe: Recipe, model: Path | None, seq_len: int, folder: Path) -> Verdict:
+
+def run_prepare(
+    recipe: Recipe, model: Path | None, seq_len: int, folder: Path, cancel: threading.Event
+) -> Verdict:
     options = {"model": model, "data": recipe.data, "games": recipe.games, "seed": recipe.seed}
     options |= {"folder": folder, "seq_len": seq_len}
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     log = folder / "test.log"
-    command = [sys.executable, "-P", "-m", "titancheck.sft.prepare", *flags]
-    with Supervised(command, log, {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}) as process:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "titancheck.sft.prepare",
+        *flags,
+        *([] if recipe.env else ["--hold_out"]),
+    ]
+    with running(command, log, {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}, cancel) as process:
         code = process.wait(recipe.timeout)
     if code == ExitCode.USAGE_ERROR:
         raise UsageError(read_summary(folder)["error"])
@@ -44,6 +56,9 @@ def describe(summary: dict[str, Any], seq_len: int) -> Verdict:
             f"training.seq_len is {seq_len} and the longest sample needs {summary['longest']}. The first "
             f"that did not fit is from {(cut or dropped)[0]}; prepare/summary.json lists them all"
         )
-    if summary["untied"]:
-        notes.append("the output layer was tied to the embedding, and is trained as a copy of its own")
+    if summary["held_out"]:
+        notes.append(
+            f"{len(summary['held_out'])} of the conversations are held out; prepare/summary.json lists them"
+        )
+    notes.append(f"the first sample, with its trained tokens marked: {summary['marked']}")
     return Verdict("samples", "passed", detail, notes=tuple(notes))

@@ -17,6 +17,15 @@ from titancheck.files import read_toml
 SHIPPED = Path(__file__).with_name("recipes")
 DEFAULT = "tiny"
 WORDLE = "wordle"
+LOSS_DROP, USUAL_DROP = "loss_drop", 0.1  # the one threshold where no environment scores
+STAGES = {
+    "prepare": "make the starting model and the token samples",
+    "train": "fine-tune from Hugging Face weights",
+    "export": "make a complete Hugging Face folder, with the trainer's logits",
+    "serve": "serve the exported model",
+    "evaluate": "score the model before and after training",
+    "gate": "hold the scores to the recipe's thresholds",
+}
 
 
 def _number(kind: type, least: float, most: float = math.inf) -> Callable[[Any], Any]:
@@ -84,7 +93,7 @@ def _key(parse: Callable[[Any], Any], text: str, **default: Any) -> Any:
 class Recipe:
     model: str | None = _key(_text, "a Hugging Face folder or name (default: a tiny Qwen3)", default=None)
     data: Path | None = _key(
-        _path, "parquet or JSON Lines, or a folder (default: solver games)", default=None
+        _path, "parquet, JSON or JSON Lines, or a folder (default: solver games)", default=None
     )
     games: int = _key(_number(int, 1), "how many games the solver plays")
     seed: int = _key(_number(int, 0, 2**32 - 1), "for the games, the tiny model and the order of the data")
@@ -92,7 +101,7 @@ class Recipe:
     ngpu: int = _key(_number(int, 1), "how many ranks train")
     timeout: float = _key(_number(float, 1), "seconds that a stage may take")
     server_command: tuple[str, ...] = _key(_command, "another server, with {model} and {port}", default=())
-    env: str = _key(_env, "the verifiers environment")
+    env: str | None = _key(_env, "a verifiers environment (default: wordle; with --data, held-out rows)")
     env_args: Mapping[str, Any] = _key(_table, "its arguments, as a JSON object")
     num_examples: int = _key(_number(int, 1), "how many examples vf-eval scores")
     rollouts_per_example: int = _key(_number(int, 1), "how often it plays each")
@@ -127,7 +136,17 @@ def load_recipe(name: str = DEFAULT, flags: Mapping[str, Any] = {}, overrides: S
         for key in _KEYS
         if flags.get(key) is not None
     }
-    for layer in (_read(path), given):
+    layers = [] if path.parent == SHIPPED and name == DEFAULT else [_read(path)]
+    layers.append(given)
+    chosen = {key: value for layer in layers for key, value in layer.items()}
+    if "data" in chosen and "env" not in chosen:
+        values |= {"env": None, "thresholds": {LOSS_DROP: USUAL_DROP}}
+        if chosen.get("env_args") or chosen.get("thresholds", {}).keys() - {LOSS_DROP}:
+            raise UsageError(
+                f"with data of your own, held-out rows are scored, and the one threshold is {LOSS_DROP}. "
+                "Your thresholds or env_args are an environment's: name it, as with --env wordle."
+            )
+    for layer in layers:
         if layer.get("env", values["env"]) != values["env"]:
             # One environment's scores and arguments mean nothing to another, but each has a total.
             total = {score: least for score, least in values["thresholds"].items() if score == "reward"}

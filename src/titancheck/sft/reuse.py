@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from titancheck.errors import UsageError
@@ -18,45 +18,47 @@ FORMAT = 2
 REUSED = "reused from an earlier run, whose inputs were the same"
 
 
-@dataclass(frozen=True)
-class Outcome:
-    result: CaseResult
-    run: str = ""  # names the run that made the files; it is an input of whatever reads them
-    reused: bool = False
-
-
 def reuse_or_run(
     folder: Path,
     now: Fingerprint,
     work: Callable[[], CaseResult],
     reuse: bool = True,
     complete: Callable[[Fingerprint], Fingerprint] = lambda same: same,
-) -> Outcome:
+) -> CaseResult:
     """`work` starts by clearing `folder`, and the old receipt with it. `complete` adds what it loaded."""
     if reuse and (earlier := _earlier(folder, now)):
         return earlier
-    outcome = Outcome(work(), uuid.uuid4().hex)
-    if outcome.result.status in PASSED:
+    result = work()
+    if result.status in PASSED:
         inputs = asdict(complete(now))
-        receipt = {"format": FORMAT, "inputs": inputs, "run": outcome.run, "files": _files(folder)}
-        write_atomic(folder / RECEIPT, json.dumps({**receipt, "result": case_to_json(outcome.result)}))
-    return outcome
+        receipt = {"format": FORMAT, "inputs": inputs, "run": uuid.uuid4().hex, "files": _files(folder)}
+        write_atomic(folder / RECEIPT, json.dumps({**receipt, "result": case_to_json(result)}))
+    return result
 
 
-def _earlier(folder: Path, now: Fingerprint) -> Outcome | None:
+def run_of(folder: Path) -> str:
+    """Names the run that made the files of a stage that has passed. It is an input of whatever reads them."""
+    return str(json.loads((folder / RECEIPT).read_bytes())["run"])
+
+
+def _earlier(folder: Path, now: Fingerprint) -> CaseResult | None:
     try:
         receipt = json.loads((folder / RECEIPT).read_bytes())
         if receipt["format"] != FORMAT or Fingerprint(**receipt["inputs"]).difference(now, Path.cwd()):
             return None
-        if not receipt["files"].items() <= _files(folder).items():
+        if not (receipt["run"] and receipt["files"].items() <= _files(folder).items()):
             return None
-        result, run = case_from_json(receipt["result"]), receipt["run"]
+        result = case_from_json(receipt["result"])
     except (OSError, ValueError, LookupError, TypeError, AttributeError, UsageError):
         return None  # a missing or damaged receipt costs only a rerun
     checks = tuple(replace(check, notes=(*check.notes, REUSED)) for check in result.checks)
-    return Outcome(replace(result, checks=checks, spans=()), run, reused=True)
+    return replace(result, checks=checks, spans=())
 
 
 def _files(folder: Path) -> dict[str, str]:
     found = file_digests(folder)
-    return {name: digest for name, digest in found.items() if name != RECEIPT and not name.endswith(".log")}
+    return {
+        name: one
+        for name, one in found.items()
+        if not name.endswith((RECEIPT, "result.json", ".log", ".lock"))
+    }

@@ -4,18 +4,21 @@ import contextlib
 import http.client
 import json
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.ports import reserve_ports
 from titancheck.launch.supervisor import Supervised
-from titancheck.sft.failure import StageFailed, ending
+from titancheck.sft.processes import StageFailed, ending, running
 
+T = TypeVar("T")
 HOST = "127.0.0.1"
+_BAD_ANSWER = (OSError, http.client.HTTPException, ValueError, LookupError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,43 @@ class Server:
     port: int
     model: str  # its own name for it
     log: Path
+    timeout: float
 
     @property
     def url(self) -> str:
         return f"http://{HOST}:{self.port}/v1"
+
+    def reply(self, text: str) -> str:
+        request = {"messages": [{"role": "user", "content": text}], "max_tokens": 8}
+        return self._choice("chat/completions", request, lambda choice: choice["message"]["content"])
+
+    def continuation(self, tokens: list[int], most: int) -> str:
+        return self._choice(
+            "completions", {"prompt": tokens, "max_tokens": most}, lambda choice: choice["text"]
+        )
+
+    def log_probabilities(self, tokens: list[int]) -> list[float]:
+        """Of each token but the first."""
+
+        def read(choice: Any) -> list[float]:
+            found = choice["logprobs"]["token_logprobs"]
+            return [float(found[at]) for at in range(1, len(tokens))]
+
+        return self._choice(
+            "completions", {"prompt": tokens, "max_tokens": 0, "echo": True, "logprobs": 0}, read
+        )
+
+    def _choice(self, path: str, request: dict[str, Any], read: Callable[[Any], T]) -> T:
+        try:
+            body = {"model": self.model, "temperature": 0, **request}
+            return read(_ask(self.port, f"/v1/{path}", body, self.timeout)["choices"][0])
+        except _BAD_ANSWER as error:
+            raise StageFailed(
+                f"the server does not answer a request to /v1/{path}: {error!r}", self.log
+            ) from None
+
+
+Serving = contextlib.AbstractContextManager[Server]
 
 
 def own_command(device: str) -> tuple[str, ...]:
@@ -36,23 +72,22 @@ def own_command(device: str) -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def serving(
-    command: Sequence[str], env: Mapping[str, str], model: Path, log: Path, timeout: float
+    command: Sequence[str],
+    env: Mapping[str, str],
+    model: Path,
+    log: Path,
+    timeout: float,
+    cancel: threading.Event,
 ) -> Iterator[Server]:
-    with reserve_ports() as ports:
-        words = [word.replace("{port}", str(ports[0])).replace("{model}", str(model)) for word in command]
-        with Supervised(words, log, env) as process:
-            yield Server(process, ports[0], _await_model(process, ports[0], log, timeout), log)
+    with reserve_ports() as (port,):
+        words = [word.replace("{port}", str(port)).replace("{model}", str(model)) for word in command]
+        with running(words, log, env, cancel) as process:
+            yield Server(process, port, _await_model(process, port, log, timeout), log, timeout)
 
 
-def check_replies(server: Server, timeout: float) -> Verdict:
-    messages = [{"role": "user", "content": "Hello"}]
-    request = {"model": server.model, "messages": messages, "max_tokens": 8, "temperature": 0}
-    try:
-        answer = _ask(server.port, "/v1/chat/completions", request, timeout)
-        reply = answer["choices"][0]["message"]["content"]
-    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
-        raise StageFailed(f"the server does not answer a chat request: {error!r}", server.log) from None
-    return Verdict("replies", "passed", f"it lists '{server.model}', and answers \"Hello\" with {reply!r}")
+def check_replies(server: Server) -> Verdict:
+    detail = f"it lists '{server.model}', and answers \"Hello\" with {server.reply('Hello')!r}"
+    return Verdict("replies", "passed", detail)
 
 
 def _await_model(process: Supervised, port: int, log: Path, timeout: float) -> str:
@@ -60,7 +95,7 @@ def _await_model(process: Supervised, port: int, log: Path, timeout: float) -> s
     while (code := process.wait(0.1)) is None and (left := deadline - time.monotonic()) > 0:
         try:
             return str(_ask(port, "/v1/models", None, left)["data"][0]["id"])
-        except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+        except _BAD_ANSWER as error:
             last = f"; the last try gave {error!r}"
     if code is None:
         raise StageFailed(f"the server listed no model in {timeout:g} s (--timeout){last}", log)

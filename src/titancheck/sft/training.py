@@ -1,31 +1,33 @@
-"""The train stage's case, and the files that the export stage makes of its checkpoint."""
+"""The case that the train stage runs."""
 
 import json
-import shutil
+import math
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from titancheck.cases.arguments import Override, to_argv
+from titancheck.cases.arguments import flags_for, to_argv
 from titancheck.cases.definition import OverrideDefinitions
-from titancheck.checks import export
-from titancheck.checks.trial import Check, Trial
-from titancheck.checks.verdict import Verdict
+from titancheck.cases.loading import Suite
 from titancheck.errors import UsageError
-from titancheck.files import read_toml, write_atomic
+from titancheck.files import read_toml
 from titancheck.plan.config import written
-from titancheck.sft.models import stack_model
+from titancheck.sft import held_out, preparation, weights
 from titancheck.sft.recipe import Recipe
-from titancheck.sft.weights import compare_weights, stored_dtype
-from titancheck.worker.sft.architecture import FLAVOUR, IMPORT_VARIABLE, MODEL_VARIABLE, model_arguments
+from titancheck.worker.protocol import Intents, Value
+from titancheck.worker.sft.architecture import shape_of
 
-STOCK_SEQ_LEN = 2048
-_SWITCHES = (
-    "enable",
-    "initial_load_in_hf",
-    "initial_load_model_only",
-    "last_save_in_hf",
-    "last_save_model_only",
-)
+STOCK_SEQ_LEN, STOCK_BATCH = 2048, 8
+_SWITCHES = [
+    f"checkpoint.{name}"
+    for name in (
+        "enable",
+        "initial_load_in_hf",
+        "initial_load_model_only",
+        "last_save_in_hf",
+        "last_save_model_only",
+    )
+]
 _SET_BY = {
     "model.name": "Use --model.",
     "model.flavor": "Use --model.",
@@ -33,8 +35,15 @@ _SET_BY = {
     "checkpoint.initial_load_path": "Use --model.",
     "training.dataset": "Use --data.",
     "training.dataset_path": "Use --data.",
-    **{f"checkpoint.{switch}": "Leave it out." for switch in _SWITCHES},
+    **dict.fromkeys(_SWITCHES, "Leave it out."),
 }
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    settings: dict[str, Value] = field(default_factory=dict)
+    note: str = ""  # why it is not FSDP over all ranks
 
 
 def trainer_config(recipe: Recipe) -> dict[str, Any]:
@@ -43,74 +52,59 @@ def trainer_config(recipe: Recipe) -> dict[str, Any]:
         if key in _SET_BY:
             raise UsageError(f"the train stage sets {key} itself. {_SET_BY[key]}")
     config = written(read_toml(recipe.config_path), recipe.overrides)
-    seq_len = str(config.setdefault("training.seq_len", STOCK_SEQ_LEN))
-    if not seq_len.isdecimal() or int(seq_len) < 1:
-        raise UsageError(f"training.seq_len is '{seq_len}'. It must be a whole number, 1 or more.")
+    for key, stock in (("training.seq_len", STOCK_SEQ_LEN), ("training.local_batch_size", STOCK_BATCH)):
+        value = str(config.setdefault(key, stock))
+        if not value.isdecimal() or int(value) < 1:
+            raise UsageError(f"{key} is '{value}'. It must be a whole number, 1 or more.")
     return config
 
 
-def _judge_weights(trial: Trial) -> Verdict:
-    start = Path(trial.plan.env[MODEL_VARIABLE]).glob("*.safetensors")
-    return compare_weights(start, exported_weights(trial.plan.folder))
-
-
-# With the export check's probes: the ranks record what the export stage will be held to.
-WEIGHTS = Check("weights", _judge_weights, export.PROBES)
-
-
-def layout_note(recipe: Recipe, model: Path) -> str:
-    """Why the model must be replicated, where the user has left the layout to us; else empty."""
-    name, shape = model_arguments(json.loads((model / "config.json").read_bytes()))
-    chosen = any(key.startswith("parallelism.") and key.endswith("_degree") for key in trainer_config(recipe))
-    if chosen or name != "llama3" or shape["n_kv_heads"] % recipe.ngpu == 0:
-        return ""
-    return (
-        f"trained with DDP, not FSDP: torchtitan cannot load Hugging Face weights into a Llama whose "
-        f"{shape['n_kv_heads']} key-value heads do not divide among {recipe.ngpu} shards"
+def layout_for(recipe: Recipe, model: Path) -> Layout:
+    """Where the user has left it to us. Never DDP, whose gradients torchtitan 0.2.2 scales wrongly."""
+    config, about = trainer_config(recipe), json.loads((model / "config.json").read_bytes())
+    name, shape = shape_of(about)
+    degrees = {
+        key: value
+        for key, value in config.items()
+        if key.startswith("parallelism.") and key.endswith("_degree")
+    }
+    if (
+        about.get("tie_word_embeddings")
+        and str(degrees.get("parallelism.pipeline_parallel_degree", 1)) != "1"
+    ):
+        raise UsageError(
+            "this model's output layer is its embedding, which a pipeline would part. Use another layout."
+        )
+    shards = math.gcd(shape["n_kv_heads"], recipe.ngpu)
+    if degrees or name != "llama3" or shards == recipe.ngpu:
+        return Layout(recipe.ngpu)
+    why = (
+        f"torchtitan cannot load Hugging Face weights into a Llama whose {shape['n_kv_heads']} "
+        f"key-value heads do not divide among {recipe.ngpu} shards"
     )
+    if shards > 1:
+        replicas = {"parallelism.data_parallel_replicate_degree": recipe.ngpu // shards}
+        return Layout(recipe.ngpu, replicas, f"it trained with {shards} shards and their replicas: {why}")
+    whole = {"training.global_batch_size": int(config["training.local_batch_size"]) * recipe.ngpu}
+    chosen = str(config.get("training.global_batch_size", -1)) != "-1"
+    return Layout(1, {} if chosen else whole, f"it trained on one rank, with the same global batch: {why}")
 
 
-def training_case(recipe: Recipe, prepared: Path) -> OverrideDefinitions:
+def training_suite(recipe: Recipe, layout: Layout, prepared: Path, stand_ins: Path) -> Suite:
     model = prepared / "model"
     ours = {
-        "model.name": stack_model(model),
-        "model.flavor": FLAVOUR,
-        "model.hf_assets_path": model,
-        "training.dataset_path": prepared / "samples",
-        "checkpoint.initial_load_path": model,
-        "experimental.custom_import": "titancheck_worker.sft.register",
+        **layout.settings,
+        **dict.fromkeys(("model.hf_assets_path", "checkpoint.initial_load_path"), str(model)),
+        **dict.fromkeys(_SWITCHES, True),
+        # The trainer's own loader gives each batch its form, and the samples take the place of its rows.
+        **{"training.dataset": "c4_test", "training.dataset_path": str(stand_ins / "corpus")},
     }
-    if layout_note(recipe, model):
-        ours["parallelism.data_parallel_replicate_degree"] = recipe.ngpu
-        ours["parallelism.data_parallel_shard_degree"] = 1
-    overrides = [
-        Override("debug.seed", (str(recipe.seed),)),
-        *(override for override in recipe.overrides if override.key not in ours),
-        *(Override(key, (str(value),)) for key, value in ours.items()),
-        *(Override(f"checkpoint.{switch}", ()) for switch in _SWITCHES),
-    ]
-    theirs = trainer_config(recipe).get("experimental.custom_import", "")
-    return OverrideDefinitions(
-        [to_argv(overrides)],
-        "fine-tune from Hugging Face weights",
-        "train",
-        recipe.ngpu,
-        checks=["completes", WEIGHTS.name],
-        env_vars={MODEL_VARIABLE: str(model), IMPORT_VARIABLE: str(theirs)},
+    case = OverrideDefinitions(
+        [[f"--debug.seed={recipe.seed}", *to_argv(recipe.overrides), *flags_for(ours)]],
+        test_name="train",
+        ngpu=layout.ranks,
+        checks=["completes", weights.CHECK.name, *([] if recipe.env else [held_out.CHECK.name])],
         timeout=recipe.timeout,
+        launcher="torchrun",
     )
-
-
-def exported_weights(trained: Path) -> list[Path]:
-    """The safetensors files of the trainer's last step. Its per-rank shards lie a level deeper."""
-    return sorted((trained / "dump").glob("**/step-*/*.safetensors"))
-
-
-def assemble(prepared: Path, trained: Path, target: Path) -> None:
-    """The trainer writes weights alone; the config, tokenizer and chat template are the starting model's."""
-    shutil.copytree(prepared / "model", target, ignore=shutil.ignore_patterns("*.safetensors*"))
-    weights = exported_weights(trained)
-    for file in (*weights, *weights[0].parent.glob("*.safetensors.index.json")):
-        shutil.copyfile(file, target / file.name)
-    config = json.loads((target / "config.json").read_bytes())
-    write_atomic(target / "config.json", json.dumps({**config, "dtype": stored_dtype(weights)}, indent=2))
+    return Suite((case,), intents=Intents(model_from=str(model), samples=str(prepared / preparation.SAMPLES)))

@@ -56,6 +56,8 @@ class Intents:
     export: bool = False  # save the last step in the Hugging Face format
     import_from: str | None = None  # start from this Hugging Face folder
     settings: dict[str, Value] = field(default_factory=dict)  # by dotted key, for a user's own check
+    model_from: str = ""  # the model takes the shape of this Hugging Face folder
+    samples: str = ""  # the folder of token samples that take the place of the loader's rows
 
 
 @dataclass(frozen=True)

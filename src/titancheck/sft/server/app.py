@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from starlette.applications import Starlette
@@ -19,8 +19,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from titancheck.sft.server.pieces import Piece, until_stop
-from titancheck.sft.server.protocol import ApiError, ChatRequest, Engine
+from titancheck.sft.server.protocol import ApiError, ChatRequest, Engine, TextRequest
 
+Asked = TypeVar("Asked", ChatRequest, TextRequest)
 MOST_AT_ONCE = 32  # each holds a key-value cache; further requests wait
 
 
@@ -62,7 +63,7 @@ class _Service:
         return JSONResponse({"object": "list", "data": [model]})
 
     async def chat(self, http: Request) -> Response:
-        request = await self._read(http)
+        request = await self._read(http, ChatRequest)
         loop = asyncio.get_running_loop()
         prompt_tokens, generated = await loop.run_in_executor(self._thread, self._engine.start, request)
         reply = _Reply(self._name, prompt_tokens)
@@ -75,6 +76,26 @@ class _Service:
         choice = {"message": message, "finish_reason": whole[-1].finish if whole else None}
         return JSONResponse(reply.body("chat.completion", choice, usage=True))
 
+    async def text(self, http: Request) -> Response:
+        request, loop = await self._read(http, TextRequest), asyncio.get_running_loop()
+        choice: dict[str, Any]
+        if request.echo:
+            tokens, logprobs = await loop.run_in_executor(self._thread, self._engine.score, request)
+            reply = _Reply(self._name, len(tokens))
+            scores = {"tokens": tokens, "token_logprobs": [None, *logprobs]}
+            choice = {"text": "".join(tokens), "logprobs": scores, "finish_reason": "length"}
+        else:
+            prompt_tokens, generated = await loop.run_in_executor(self._thread, self._engine.start, request)
+            reply = _Reply(self._name, prompt_tokens)
+            whole = [
+                piece async for piece in self._generate(until_stop(generated, request.stop), reply, http)
+            ]
+            choice = {
+                "text": "".join(one.text for one in whole),
+                "finish_reason": whole[-1].finish if whole else None,
+            }
+        return JSONResponse(reply.body("text_completion", choice, usage=True))
+
     async def _generate(self, pieces: Iterator[Piece], reply: _Reply, http: Request) -> AsyncIterator[Piece]:
         loop = asyncio.get_running_loop()
         async with self._slots:
@@ -85,14 +106,14 @@ class _Service:
                 if piece.finish:
                     return
 
-    async def _read(self, http: Request) -> ChatRequest:
+    async def _read(self, http: Request, kind: type[Asked]) -> Asked:
         body = bytearray()
         async for chunk in http.stream():  # counted as it comes: Content-Length may be absent
             body += chunk
             if len(body) > self._max_bytes:
                 raise ApiError(f"The request is over {self._max_bytes} bytes.", 413, code="request_too_large")
         try:
-            request = ChatRequest.model_validate_json(body)
+            request = kind.model_validate_json(body)
         except ValidationError as invalid:
             first = invalid.errors()[0]
             param = ".".join(map(str, first["loc"])) or None
@@ -142,6 +163,7 @@ def create_app(engine: Engine, name: str, any_name: bool, max_bytes: int) -> Sta
             Route("/health", service.health),
             Route("/v1/models", service.models),
             Route("/v1/chat/completions", service.chat, methods=["POST"]),
+            Route("/v1/completions", service.text, methods=["POST"]),
         ],
         # A web page can point a name of its own at loopback; its Host header gives it away.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],

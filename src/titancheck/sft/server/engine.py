@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from titancheck.errors import UsageError
 from titancheck.sft.server.pieces import Piece
-from titancheck.sft.server.protocol import ApiError, ChatRequest
+from titancheck.sft.server.protocol import ApiError, ChatRequest, Request, TextRequest
 
 
 def load_chat_model(folder: Path, dtype: Any) -> tuple[Any, Any]:
@@ -50,22 +50,43 @@ class TransformersEngine:
         ends = model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
-    def start(self, request: ChatRequest) -> tuple[int, Iterator[Piece]]:
-        messages = [message.model_dump(exclude_none=True) for message in request.messages]
-        try:
-            text = self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        except TemplateError as error:
-            raise ApiError(f"The chat template refuses these messages: {error}", param="messages") from None
-        prompt = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        room = self._context - len(prompt)
-        if room < 1:
-            # Clients know an overlong prompt by these first words.
-            message = f"This model's maximum context length is {self._context} tokens, not {len(prompt) + 1}."
-            raise ApiError(message, param="messages", code="context_length_exceeded")
-        limit = min(room, request.max_completion_tokens or request.max_tokens or room)
-        return len(prompt), self._generate(prompt, limit, request)
+    def start(self, request: ChatRequest | TextRequest) -> tuple[int, Iterator[Piece]]:
+        prompt = self._prompt(request, room=1)
+        most = getattr(request, "max_completion_tokens", None) or request.max_tokens or self._context
+        return len(prompt), self._generate(prompt, min(most, self._context - len(prompt)), request)
 
-    def _generate(self, prompt: list[int], limit: int, request: ChatRequest) -> Iterator[Piece]:
+    @torch.inference_mode()
+    def score(self, request: TextRequest) -> tuple[list[str], list[float]]:
+        prompt = self._prompt(request, room=0)
+        tokens = torch.tensor(prompt, device=self._device)
+        logits = _finite(self._model(input_ids=tokens[None], use_cache=False).logits[0, :-1].float())
+        losses = torch.nn.functional.cross_entropy(logits, tokens[1:], reduction="none")
+        return [self._tokenizer.decode([token]) for token in prompt], (-losses).tolist()
+
+    def _prompt(self, request: ChatRequest | TextRequest, room: int) -> list[int]:
+        if isinstance(request, ChatRequest):
+            param, messages = "messages", [one.model_dump(exclude_none=True) for one in request.messages]
+            try:
+                text = self._tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=True
+                )
+            except TemplateError as error:
+                raise ApiError(f"The chat template refuses these messages: {error}", param=param) from None
+            prompt = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        else:
+            param, given = "prompt", request.prompt
+            prompt = self._tokenizer.encode(given, verbose=False) if isinstance(given, str) else given
+        if not (prompt and 0 <= min(prompt) <= max(prompt) < self._model.config.vocab_size):
+            raise ApiError("The prompt has no token, or one that the model lacks.", param=param)
+        if len(prompt) + room > self._context:
+            # Clients know an overlong prompt by these first words.
+            message = (
+                f"This model's maximum context length is {self._context} tokens, not {len(prompt) + room}."
+            )
+            raise ApiError(message, param=param, code="context_length_exceeded")
+        return prompt
+
+    def _generate(self, prompt: list[int], limit: int, request: Request) -> Iterator[Piece]:
         # A generator of its own keeps a seeded reply the same whatever else is being served.
         chance = torch.Generator().manual_seed(
             random.getrandbits(63) if request.seed is None else request.seed
@@ -77,7 +98,7 @@ class TransformersEngine:
                 output = self._model(
                     input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1
                 )
-                token = _sample(output.logits[0, -1].float().cpu(), request, chance)
+                token = _sample(_finite(output.logits[0, -1].float().cpu()), request, chance)
             cache, feed = output.past_key_values, [token]
             if token not in self._ends:
                 reply.append(token)
@@ -91,14 +112,18 @@ class TransformersEngine:
             sent = max(sent, len(text))
 
 
-def _sample(logits: torch.Tensor, request: ChatRequest, chance: torch.Generator) -> int:
+def _finite(logits: torch.Tensor) -> torch.Tensor:
     if logits.isnan().any():
         raise ApiError("The model's logits are NaN: its weights are broken.", 500)
+    return logits
+
+
+def _sample(logits: torch.Tensor, request: Request, chance: torch.Generator) -> int:
     temperature = 1.0 if request.temperature is None else request.temperature
     if temperature < 1e-5:
         return int(logits.argmax())
     odds = torch.softmax(logits / temperature, -1)
-    top_k, top_p = max(request.top_k or 0, 0), request.top_p or 1.0
+    top_k, top_p = max(request.top_k or 0, 0), 1.0 if request.top_p is None else request.top_p
     if not top_k and top_p == 1:
         return int(torch.multinomial(odds, 1, generator=chance))
     odds, tokens = odds.topk(min(top_k or len(odds), len(odds)))

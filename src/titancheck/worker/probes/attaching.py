@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..journal import Journal
 from ..protocol import Resolved, Train
+from ..sft import feeding
 from ..titan import facts
 from ..titan.find import NotFound
 from ..titan.trainer import View
@@ -28,7 +29,9 @@ from . import (
 
 def attach(view: View, request: Train, resolved: Resolved, journal: Journal) -> None:
     built, length, names = facts.built(view, resolved), resolved.config.seq_len, request.probes
-    progress.attach(view, length, journal)  # first, so that its step time leaves the others out
+    if request.source.intents.samples:  # not among the probes below: no run may go on without it
+        feeding.attach(view, request.source.intents, built, resolved.config)
+    progress.attach(view, length, journal)  # early, so that its step time leaves the others out
     chance.settle_loader_state(journal)
     causes.attach(view, journal)
     if view.device.type != "cpu":

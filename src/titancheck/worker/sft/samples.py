@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 IGNORE = -100  # the label that torchtitan leaves out of the loss
 
 
@@ -16,15 +16,23 @@ class Sample(NamedTuple):
     trained: list[bool]  # for each token: is the model taught to produce it?
 
 
-def save_samples(folder: Path, samples: Sequence[Sample]) -> None:
+def save_samples(folder: Path, samples: Sequence[Sample], once: bool = False) -> None:
+    """With `once`, a stream gives each a single time, and then rows without a label."""
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(
         folder / "samples.npz",
         format=FORMAT,
+        once=once,
         tokens=np.concatenate([np.array(sample.tokens, np.int32) for sample in samples]),
         trained=np.concatenate([np.array(sample.trained, bool) for sample in samples]),
         starts=np.cumsum([0, *(len(sample.tokens) for sample in samples)]),
     )
+
+
+def load_samples(folder: Path) -> list[Sample]:
+    with np.load(folder / "samples.npz") as stored:
+        tokens, trained = (np.split(stored[name], stored["starts"][1:-1]) for name in ("tokens", "trained"))
+    return [Sample(one.tolist(), marks.tolist()) for one, marks in zip(tokens, trained, strict=True)]
 
 
 class SampleStream:
@@ -35,6 +43,7 @@ class SampleStream:
             if stored["format"] != FORMAT:
                 raise ValueError(f"{folder} has format {stored['format']}, not {FORMAT}. Prepare it again.")
             self._tokens, self._trained, self._starts = stored["tokens"], stored["trained"], stored["starts"]
+            self._once = bool(stored["once"])
         if np.diff(self._starts).max() > seq_len + 1:
             raise ValueError(f"{folder} was prepared for a seq_len above {seq_len}. Prepare it again.")
         self._seq_len, self._seed = seq_len, seed
@@ -47,7 +56,8 @@ class SampleStream:
         tokens, trained = self._tokens[span], self._trained[span]
         inputs, labels = np.zeros(self._seq_len, np.int64), np.full(self._seq_len, IGNORE, np.int64)
         inputs[: len(tokens) - 1] = tokens[:-1]
-        labels[: len(tokens) - 1] = np.where(trained[1:], tokens[1:], IGNORE)
+        if position < count or not self._once:
+            labels[: len(tokens) - 1] = np.where(trained[1:], tokens[1:], IGNORE)
         return inputs, labels
 
 

@@ -54,14 +54,18 @@ def add_tiny(model: str) -> None:
 
 def add_flavour(model: str, name: str, sizes: tiny.Sizes) -> None:
     """A flavour of the stack's own under that name stays."""
-    table = flavours(model)
-    if name not in table:
-        stocks = ("debugmodel_moe",) if name.endswith("_moe") else _STOCK_FLAVOURS
-        stock = next((table[one] for one in stocks if one in table), None)
-        if stock is None:
-            raise NotFound(f"a small flavour of {model} to cut", *stocks)
-        table[name] = _cut_row(stock, functools.partial(tiny.cut, sizes=sizes))
+    if name not in flavours(model):
+        add_cut(model, name, functools.partial(tiny.cut, sizes=sizes))
         _ours.add((model, name))
+
+
+def add_cut(model: str, name: str, cut: Callable[[Any], Any], longest: int | None = None) -> None:
+    """What `cut` makes of the stock debug flavour."""
+    table, stocks = flavours(model), ("debugmodel_moe",) if name.endswith("_moe") else _STOCK_FLAVOURS
+    stock = next((table[one] for one in stocks if one in table), None)
+    if stock is None:
+        raise NotFound(f"a small flavour of {model} to cut", *stocks)
+    table[name] = _cut_row((stock[0], longest) if longest and isinstance(stock, tuple) else stock, cut)
 
 
 def add_twin(model: str, name: str) -> None:

@@ -97,6 +97,8 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
             "checkpoint.initial_load_model_only": True,
         },
         "settings": lambda: intents.settings,
+        "model_from": dict,  # neither is a matter of settings
+        "samples": dict,
         "contained": lambda: _contained(settings, Path(source.out)),
     }
     assert table.keys() == {field.name for field in dataclasses.fields(Intents)}

@@ -6,9 +6,11 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...protocol import Change, Resolved, Source
+from ...sft import flavour as hf_flavour
 from .. import converters, models, tiny
 from ..find import NotFound, optional, place
 from . import assets, flags, intents, recipes
@@ -32,6 +34,10 @@ class Resolution:
         self._entry, self._notes = entry, list[str]()
         self._wanted: dict[str, str] = {}  # the intent that set each key
         self._unapplied: dict[str, str] = {}
+        if source.intents.model_from:
+            source = replace(
+                source, argv=(*source.argv, *hf_flavour.register(Path(source.intents.model_from)))
+            )
         given, recipe = flags.read(source.argv), None
         converters.watch_recipes(drop_quantisation=source.intents.plain)
         with _without_warning_of_absent_assets():
