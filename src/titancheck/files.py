@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing without harming theirs."""
 
-import codecs
 import contextlib
 import os
 import shutil
@@ -9,22 +8,26 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from titancheck.errors import UsageError
 
 OWNER_MARK = ".titancheck"
+MOST_BYTES = 10**9  # of a file that is read whole
 
 
 def read_text(path: Path) -> str:
     """Decode a user's file, whatever its byte-order mark and line ends, and whatever the locale."""
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise UsageError(f"{path} is larger than 1 GB. Check the path, or split the file.")
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        text, _ = webencodings.decode(raw, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: the text is not UTF-8. Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

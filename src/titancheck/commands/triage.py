@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import webencodings
+
 from titancheck.errors import ExitCode, UsageError
 from titancheck.plan.settings import add_flags, load_settings
 from titancheck.report.clean import inert
@@ -18,19 +20,33 @@ from titancheck.triage.signatures import load_signatures
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help="a log, a gzip, JUnit XML, a folder, or - for standard input"
+        "paths", nargs="*", metavar="PATH", help="a log, JUnit XML, a folder, or - for standard input"
     )
     parser.add_argument("--json", action="store_true", help="print a list with an object for each file")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if any log shows a failure")
+    parser.add_argument(
+        "--encoding",
+        default="utf-8",
+        help="of logs with no byte-order mark, such as gb18030 (default: utf-8)",
+    )
     add_flags(parser, ["signatures"])
 
 
 def main(args: argparse.Namespace) -> int:
     if not args.paths and sys.stdin.isatty():
         raise UsageError("name a log or a folder, or pipe a log in. See 'titancheck triage --help'.")
+    if not webencodings.lookup(args.encoding):
+        raise UsageError(f"unknown encoding '{args.encoding}'. Name one such as gb18030, big5 or utf-16le.")
     signatures = load_signatures(load_settings(vars(args)).signatures)
-    results = link_cascades(triage_paths(args.paths or [STDIN], signatures))
-    print(json.dumps(_as_json(results), indent=2) if args.json else inert("\n".join(_as_text(results))))
+    results, unread = triage_paths(args.paths or [STDIN], signatures, args.encoding)
+    results = link_cascades(results)
+    for each in unread:
+        if not each.is_error:
+            print(inert(f"unread {each.file} · {each.reason}"), file=sys.stderr)
+    if results:
+        print(json.dumps(_as_json(results), indent=2) if args.json else inert("\n".join(_as_text(results))))
+    if errors := [f"cannot read {each.file}: {each.reason}" for each in unread if each.is_error]:
+        raise UsageError(inert("\n".join(errors)))
     failed = any(result.diagnosis.failed for result in results)
     return ExitCode.FAILED if failed and args.exit_code else ExitCode.PASSED
 

@@ -1,21 +1,19 @@
 """Triage of many inputs at once: files, folders, JUnit XML and standard input."""
 
-import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 from titancheck.errors import UsageError
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.engine import diagnose_blocks, diagnose_text, printable
-from titancheck.triage.junit import failed_tests, is_junit
-from titancheck.triage.reading import read_blocks
+from titancheck.triage.folders import Unread, find_logs
+from titancheck.triage.junit import failed_tests, recognise_junit
+from titancheck.triage.reading import LogTooLarge, read_blocks
 from titancheck.triage.signatures import Signatures
 
 STDIN = "-"
-_LOG_WORDS = {"log", "out", "err", "txt", "xml", "stdout", "stderr"}
 
 
 @dataclass(frozen=True)
@@ -26,46 +24,57 @@ class Triaged:
     follows: str | None = None  # the input whose failure left this one without its checkpoint
 
 
-def triage_paths(paths: Sequence[str], signatures: Signatures) -> list[Triaged]:
-    names = dict.fromkeys(name for path in paths for name in _expand(path))
-    return [_triage(name, signatures) for name in names]
-
-
-def _expand(name: str) -> Iterator[str]:
-    path = Path(name)
-    if name == STDIN or (path.exists() and not path.is_dir()):
-        yield name
-    elif name and path.is_dir():
-        logs = [each for each in sorted(path.rglob("*")) if _is_log(each, path)]
-        if not logs:
-            raise UsageError(
-                f"no .log, .out, .err, .txt or .xml file under {name}. Name the files themselves."
+def triage_paths(
+    paths: Sequence[str], signatures: Signatures, encoding: str
+) -> tuple[list[Triaged], list[Unread]]:
+    """Each file is in one list or the other."""
+    names: list[str] = []
+    unread: list[Unread] = []
+    for path in paths:
+        logs, others = _expand(path)
+        names += logs
+        unread += others
+    named = dict.fromkeys(names)
+    unread = [each for each in dict.fromkeys(unread) if each.file not in named]
+    results = []
+    for name in named:
+        try:
+            results.append(_triage(name, signatures, encoding))
+        except OSError as error:
+            unread.append(
+                Unread(name, f"{error.strerror}. Check the file and its permissions.", is_error=True)
             )
-        yield from map(str, logs)
-    else:
-        raise UsageError(f"no such file or folder: '{name}'. Check the path; '-' reads standard input.")
+        except LogTooLarge as error:
+            unread.append(Unread(name, str(error), is_error=True))
+    return results, unread
 
 
-def _is_log(path: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-    return not hidden and not _LOG_WORDS.isdisjoint(path.name.lower().split(".")[-3:]) and path.is_file()
-
-
-def _triage(name: str, signatures: Signatures) -> Triaged:
-    if name == STDIN:
-        return _triage_stream(name, sys.stdin.buffer, signatures)
+def _expand(name: str) -> tuple[list[str], list[Unread]]:
+    path = Path(name)
     try:
-        with Path(name).open("rb") as stream:
-            return _triage_stream(name, stream, signatures)
+        if name == STDIN or (path.exists() and not path.is_dir()):
+            return [name], []
+        if not name or not path.is_dir():
+            raise UsageError(f"no such file or folder: '{name}'. Check the path; '-' reads standard input.")
     except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}. Check its permissions.") from None
+        raise UsageError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+    logs, unread = find_logs(path)
+    if not logs and not any(each.is_error for each in unread):
+        reason = "no .log, .out, .err, .txt or .xml file is under it. Name the files themselves."
+        unread.append(Unread(name, reason, is_error=True))
+    return logs, unread
 
 
-def _triage_stream(name: str, stream: IO[bytes], signatures: Signatures) -> Triaged:
-    rest = read_blocks(stream)
-    start = list(itertools.islice(rest, 2))
-    blocks = itertools.chain(start, rest)
-    if not is_junit(b"".join(start)):
+def _triage(name: str, signatures: Signatures, encoding: str) -> Triaged:
+    if name == STDIN:
+        return _triage_blocks(name, read_blocks(sys.stdin.buffer, encoding), signatures)
+    with Path(name).open("rb") as stream:
+        return _triage_blocks(name, read_blocks(stream, encoding), signatures)
+
+
+def _triage_blocks(name: str, blocks: Iterator[bytes], signatures: Signatures) -> Triaged:
+    is_junit, blocks = recognise_junit(blocks)
+    if not is_junit:
         return Triaged(name, diagnose_blocks(blocks, signatures))
     tests = tuple(
         (printable(test), _diagnose_test(message, text, signatures))

@@ -1,17 +1,18 @@
 """From a log to a diagnosis."""
 
-import io
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from titancheck.errors import UsageError
 from titancheck.triage.choice import MISSING_CHECKPOINT, root_cause
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.findings import Finding
-from titancheck.triage.lines import rank_named_in
-from titancheck.triage.reading import notable_lines, read_blocks
+from titancheck.triage.lines import Line, rank_named_in
+from titancheck.triage.reading import LogTooLarge, read_blocks, text_blocks
 from titancheck.triage.signatures import Role, Signatures, load_signatures
+from titancheck.triage.skimming import LONGEST_LINE, notable_lines
 from titancheck.triage.timeline import Timeline
 from titancheck.worker.redact import redact
 
@@ -32,10 +33,12 @@ def diagnose_file(path: Path, signatures: Signatures | None = None) -> Diagnosis
             return diagnose_blocks(read_blocks(stream), signatures)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except LogTooLarge as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
 
 
 def diagnose_text(text: str, signatures: Signatures | None = None) -> Diagnosis:
-    return diagnose_blocks(read_blocks(io.BytesIO(text.encode(errors="replace"))), signatures)
+    return diagnose_blocks(text_blocks(text), signatures)
 
 
 def diagnose_blocks(blocks: Iterable[bytes], signatures: Signatures | None = None) -> Diagnosis:
@@ -43,6 +46,25 @@ def diagnose_blocks(blocks: Iterable[bytes], signatures: Signatures | None = Non
     timeline = Timeline(signatures).read(notable_lines(blocks, signatures.alarms))
     if not timeline.last_line:
         return Diagnosis("unknown", "", "The log is empty. Check that the job started, and where it writes.")
+    diagnosis = _diagnose(timeline)
+    in_doubt = diagnosis.kind in ("none", "unknown") or "\ufffd" in diagnosis.cause
+    if timeline.garbled and in_doubt and diagnosis.signature != "not-text":
+        return _with_encoding_note(diagnosis, timeline.garbled, timeline)
+    return diagnosis
+
+
+def _with_encoding_note(diagnosis: Diagnosis, garbled: Line, timeline: Timeline) -> Diagnosis:
+    note = (
+        f"Line {garbled.number} is not UTF-8, or not in the encoding that you named. "
+        "Name the log's encoding, such as 'titancheck triage --encoding gb18030'."
+    )
+    if diagnosis.failed or timeline.completed or garbled.number <= timeline.last_step:
+        return replace(diagnosis, advice=f"{diagnosis.advice} {note}".lstrip())
+    # Nothing shows that the run went on, so the words that cannot be read may be its error.
+    return Diagnosis("unknown", printable(garbled.text), note, line=garbled.number, signature="encoding")
+
+
+def _diagnose(timeline: Timeline) -> Diagnosis:
     finding = root_cause(timeline)
     if not finding:
         unfinished = "No failure shows, but the log does not say that the run finished either."
@@ -62,7 +84,7 @@ def diagnose_blocks(blocks: Iterable[bytes], signatures: Signatures | None = Non
 
 def printable(text: str) -> str:
     """Text from a log, fit to show: no secrets, no terminal controls, and not too long."""
-    return _CONTROL.sub("\ufffd", redact(text))[:_LONGEST_CAUSE]
+    return _CONTROL.sub("\ufffd", redact(text[:LONGEST_LINE]))[:_LONGEST_CAUSE]
 
 
 def _rank(finding: Finding, timeline: Timeline) -> int | None:

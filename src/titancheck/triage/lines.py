@@ -24,7 +24,7 @@ class Line(NamedTuple):
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _CARRIER = re.compile(
     rf"""
-      (?:[^\t]{{1,100}}\t[^\t]{{1,100}}\t)?\ufeff?\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)
+      (?:[^\t]{{1,100}}\t[^\t]{{1,100}}\t)?\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)
         (?:[ ](?:std(?:out|err)[ ][FP]|\d\d[OE]\+?))?(?:[ ]|$)              # GitHub, GitLab, Kubernetes
     | \[(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_TIME}Z?\][ ] | {_TIME}[ ]         # Jenkins and other clocks
     | [ ]*\[(?:rank|default|trainer)[ ]?(?P<rank>\d{{1,7}})\]:              # torchrun, torch

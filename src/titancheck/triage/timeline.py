@@ -12,6 +12,7 @@ _MOST_ALIKE = 6  # findings kept of one signature: with thousands of ranks, the 
 _MOST_SOURCES = 2048
 _SIGNS_OF_LIFE = 2  # one line may have been in flight when the failure came
 _LINES_OF_OUTPUT = 8  # more than an error message of several lines has
+_STRAY_BYTES = 2  # a character that was cut in two; more is text in another encoding
 _DETAIL_WITHIN = 6  # lines
 _MARKERS = (Role.EXIT, Role.KILL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH)
 
@@ -23,6 +24,8 @@ class Timeline:
         self.outlived: Finding | None = None  # the last uncaught exception that progress seemed to follow
         self.completed = False  # the last word on the run was success
         self.last_line = 0
+        self.last_step = 0  # the line of the last training step
+        self.garbled: Line | None = None  # the last line with words that could not be decoded
         self._signatures = signatures
         self._readers: dict[str, TracebackReader] = {}
         self._reading: dict[str, int] = {}  # the last line of each source's open traceback
@@ -41,6 +44,8 @@ class Timeline:
     def _feed(self, line: Line) -> None:
         if line.text:
             self.last_line = line.number
+        if line.text.count("\ufffd") > _STRAY_BYTES:
+            self.garbled = line
         signature = self._signatures.match(line.text.strip())
         role = signature.role if signature else None
         if line.source not in self._readers:
@@ -100,6 +105,7 @@ class Timeline:
 
     def _note_progress(self, line: Line) -> None:
         self.completed = False
+        self.last_step = line.number
         self._close_quiet_tracebacks(line)
         for finding in self.pending:
             finding.later["steps", line.source] += 1
