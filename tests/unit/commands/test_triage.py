@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,75 @@ def test_a_folder_gives_an_object_for_each_log(triage):
         ("logs/sub/b.log.gz", "out_of_memory", 1, 1),
     ]
     assert {"cause", "advice", "transient"} <= found[0].keys()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.log-20261228.gz", "a.log.2026-12-28.1.gz", "a.log.old", "a.log~", "stderr", "job.e71", "rank0_log"],
+)
+def test_rotated_logs_are_read(triage, name):
+    Path(name).write_text(OOM)
+    assert [(each["file"], each["class"]) for each in triage(".")] == [(name, "out_of_memory")]
+
+
+def test_every_file_of_a_folder_is_read_or_named(capsys):
+    for folder in ("logs/.cache", "node1"):
+        Path(folder).mkdir(parents=True)
+    Path("node1/a.log").write_text(OOM)
+    Path("logs/log_utils.py").write_text(OOM)
+    Path("logs/node1").symlink_to("../node1")
+    Path("logs/loop").symlink_to(".")
+    Path("logs/gone.log").symlink_to("absent")
+    os.mkfifo("logs/pipe.log")
+    assert main(["triage", "--json", "logs"]) == 0
+    output = capsys.readouterr()
+    assert [each["file"] for each in json.loads(output.out)] == ["logs/node1/a.log"]
+    assert [line.split()[1] for line in output.err.splitlines()] == [
+        f"logs/{name}" for name in (".cache", "gone.log", "log_utils.py", "loop", "pipe.log")
+    ]
+
+
+def test_a_refused_log_is_an_error_and_hides_no_other(capsys, monkeypatch):
+    monkeypatch.setattr("titancheck.triage.reading.FREE_BYTES", 10**6)
+    Path("a.log.bz2").write_bytes(bz2.compress(bytes(2 * 10**6)))
+    Path("b.log").write_text(OOM)
+    assert main(["triage", "."]) == 4
+    output = capsys.readouterr()
+    assert "FAILED b.log" in output.out
+    assert "cannot read a.log.bz2: it expands past" in output.err
+
+
+def test_a_named_encoding(triage, capsys):
+    Path("a.log").write_text("RuntimeError: 显存不足\n", encoding="gb2312")
+    assert triage("--encoding", "gb18030", "a.log")[0]["class"] == "out_of_memory"
+    assert main(["triage", "--encoding", "chinese?", "a.log"]) == 4
+    assert "unknown encoding" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n<?xml version='1.0'?>" + "<!-- a licence -->\n" * 9000 + "<testsuite>{}</testsuite>",
+        "<!DOCTYPE testsuites><testsuites xmlns='urn:reports'>{}</testsuites>",
+        "<testsuite>" + "<testcase name='passes'/>" * 9000 + "{}</testsuite>",
+    ],
+    ids=["comments", "namespace", "one long line"],
+)
+def test_junit_is_known_by_its_root(triage, text):
+    Path("a.xml").write_text(text.format("<testcase name='t'><failure message='wrong'/></testcase>"))
+    assert [(test["name"], test["cause"]) for test in triage("a.xml")[0]["tests"]] == [("t", "wrong")]
+
+
+def test_a_long_chain_of_steps_reads_each_log_once_more(triage, monkeypatch):
+    reads = []
+    monkeypatch.setattr(
+        "titancheck.triage.cascades.read_blocks", lambda stream: reads.append(stream) or [stream.read()]
+    )
+    for step in range(30):
+        Path(f"{step:02}.log").write_text(f"--out=/runs/s{step}\n" + MISSING.format(f"s{(step - 1) % 30}"))
+    follows = [each["follows"] for each in triage(".")]
+    assert follows == ["29.log", *(f"{step:02}.log" for step in range(28)), None]
+    assert len(reads) == 30
 
 
 def test_text_shows_a_shared_cause_once(capsys):
