@@ -1,12 +1,14 @@
 """Chooses the root cause among the findings of a log."""
 
-from titancheck.triage.findings import UNRECOGNISED, Finding
+from titancheck.triage.evidence import UNRECOGNISED
+from titancheck.triage.findings import Finding
 from titancheck.triage.lines import Level, rank_named_in
 from titancheck.triage.signatures import Role
 from titancheck.triage.timeline import Timeline
 
 MISSING_CHECKPOINT = ("checkpoint-missing", "checkpoint-file-missing")
 _LAST_WORDS = 8  # a doubtful error this close to the end of a log is what ended it
+_VERY_LAST_WORDS = 3
 _LINES_A_FRAME = 3
 _OFTEN_OPTIONAL = ("checkpoint", "data", "dependency")  # programs print that one is missing, and go on
 _OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
@@ -42,15 +44,19 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
         return False
     to_end = timeline.last_line - finding.line.number
     if finding.frames:
-        return to_end < 5 * _LAST_WORDS
+        return not finding.survived or to_end < 5 * _LAST_WORDS
+    if finding.role in (Role.CLUE, Role.ECHO) or "NCCL WARN" in finding.line.text:
+        return not finding.survived  # nothing follows but more complaints, so the run hung or was cut short
+    if finding.vague and finding.line.level is Level.PLAIN:
+        return to_end < _VERY_LAST_WORDS
     if finding.line.level is Level.PLAIN and finding.signature.kind in _OFTEN_OPTIONAL:
         return to_end == 0
-    return finding.line.level in (Level.PLAIN, Level.ERROR) and to_end < _LAST_WORDS
+    return to_end < _LAST_WORDS or (not finding.survived and not finding.vague)
 
 
 def _best(findings: list[Finding]) -> Finding:
     best = min(findings, key=lambda finding: (_standing(finding), finding.line.number))
-    if best.role is Role.GENERIC or best.signature is UNRECOGNISED:
+    if best.role is Role.GENERIC or best.signature is UNRECOGNISED or best.vague:
         explanations = [each for each in findings if _explains(each, best)]
         return min(explanations, key=lambda finding: finding.role is not Role.CAUSE, default=best)
     if best.role is Role.FALLBACK and "NoneType" in best.line.text:
@@ -90,9 +96,7 @@ def _left_nothing(finding: Finding, stumble: Finding) -> bool:
 def _standing(finding: Finding) -> int:
     """Lower is more likely the root cause."""
     role, signature, live = finding.role, finding.signature, not finding.survived
-    own_error = role in _OWN_ERRORS and (
-        signature is not UNRECOGNISED or finding.firm or bool(finding.frames)
-    )
+    own_error = role in _OWN_ERRORS and not finding.vague
     echo = role is Role.ECHO and signature.kind != "unknown"
     ladder = (
         live and finding.firm and (own_error or role is Role.CLUE),
@@ -105,7 +109,9 @@ def _standing(finding: Finding) -> int:
         own_error and (finding.firm or bool(finding.frames)),
         live and echo and not signature.weak,
         live and echo,
-        live and role is Role.FALLBACK,
+        live and finding.vague and bool(finding.frames),
+        live and finding.vague and signature.kind != "unknown",
+        live and finding.vague and finding.line.level is not Level.PLAIN,
         live and role is Role.ECHO,
         role is Role.EXIT,
         True,

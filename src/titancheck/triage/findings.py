@@ -5,25 +5,29 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from titancheck.triage.lines import Level, Line, is_exception
+from titancheck.triage.evidence import UNRECOGNISED, weigh
+from titancheck.triage.lines import Level, Line, inner_exception, is_exception
 from titancheck.triage.signatures import Role, Signature, Signatures
 from titancheck.triage.tracebacks import Raised, Traceback
 
-UNRECOGNISED = Signature(
-    name="unrecognised",
-    pattern="",
-    role=Role.FALLBACK,
-    advice="No signature knows this error. Read the log from this line, and add a signature for it.",
-)
 SHRUGGED_OFF = re.compile(
     r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing|accepting)\b"
     r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
     r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|reducing (?:the )?batch)"
     r"|[,.;] using (?:the default|\S+ instead)"
 )
+_SAYS_IT_FAILED = re.compile(
+    r"(?i)\b(?:(?<!\b0 )failed(?! ?[:=] ?0)|core dumped|timed out|crashed|aborting|panicked|deadlock)\b|失败"
+)
 _GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")
 _CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")
 _HEADING = re.compile(r"^\W*[-=*]{4}|(?i:error):$")
+_CONTEXT_LINES = 2
+_CUT_OFF = replace(
+    UNRECOGNISED,
+    name="cut-off",
+    advice="The traceback stops before its exception. Fetch the rest of the log.",
+)
 _BEST_LINK = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.GENERIC, Role.FALLBACK, Role.KILL, Role.ECHO)
 
 
@@ -36,6 +40,7 @@ class Finding:
     survived: bool = False  # its process carried on logging
     reached_top: bool = False
     detailed: bool = False  # its line is the reason that followed a generic one
+    vague: bool = False  # no signature knows it, and it is a mere line or a traceback that is cut off
     launch: int = 0  # how many launches came before it
     later: Counter[tuple[str, str]] = field(default_factory=Counter)  # signs of life, by kind and source
 
@@ -44,7 +49,7 @@ class Finding:
         return self.signature.role
 
 
-def from_line(line: Line, signature: Signature | None) -> Finding | None:
+def from_line(line: Line, signature: Signature | None, signatures: Signatures) -> Finding | None:
     """A line outside any traceback."""
     role = signature.role if signature else None
     if signature and role is Role.SYMPTOM:
@@ -52,16 +57,24 @@ def from_line(line: Line, signature: Signature | None) -> Finding | None:
     if signature and (role is Role.CLUE or (role is Role.CAUSE and "NCCL WARN" in line.text)):
         # NCCL has no level above WARN, so that is how it reports what stops it.
         return Finding(line, replace(signature, role=Role.CLUE), firm=False)
-    if SHRUGGED_OFF.search(line.text):
+    if SHRUGGED_OFF.search(line.text) or role is Role.NOISE:
         return None
+    if "NCCL WARN" in line.text and not signature:
+        return Finding(line, weigh(signatures, line.text), firm=False, vague=True)
     if line.level in (Level.INFO, Level.WARNING) and role is not Role.ECHO:
         if signature and role in (Role.CAUSE, Role.GENERIC) and _warns_of_the_end(line, signature):
             return Finding(line, replace(signature, role=Role.CLUE), firm=False)
         return None
     if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
         return Finding(line, signature, firm=line.level is Level.ERROR)
-    if line.level is Level.ERROR and role is not Role.NOISE:
-        return Finding(line, UNRECOGNISED, firm=line.text.lstrip().startswith("what():"))  # C++ aborts on it
+    if inner := inner_exception(line.text):
+        finding = _from_exception(Raised(line._replace(text=inner), []), signatures)
+        finding.firm = False
+        return finding
+    if line.text.lstrip().startswith("what():"):  # C++ aborts on it
+        return Finding(line, weigh(signatures, line.text))
+    if line.level is Level.ERROR or _SAYS_IT_FAILED.search(line.text):
+        return Finding(line, weigh(signatures, line.text), firm=False, vague=True)
     return None
 
 
@@ -93,12 +106,14 @@ def from_traceback(traceback: Traceback, signatures: Signatures) -> Finding | No
         best.reached_top = True
         if tuple(top.frames) != best.frames:
             best.frames = (*top.frames, *best.frames)
-    best.firm = best.reached_top or not traceback.after_warning
+    best.firm = (best.reached_top or not traceback.after_warning) and not best.vague
     return best
 
 
 def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
     frames = tuple(raised.frames)
+    if raised.cut_off:
+        return Finding(raised.head, _CUT_OFF, frames, vague=True)
     line, signature = raised.head, signatures.match(raised.head.text, frames) or UNRECOGNISED
     if signature.role in (Role.DETAIL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH):
         signature = UNRECOGNISED
@@ -120,4 +135,14 @@ def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
         line = details[0]
     elif line.text.endswith(("raised:", "Error:", "Exception:")) and raised.message:
         line = next((each for each in raised.message if not _HEADING.search(each.text)), raised.message[0])
+    if signature is UNRECOGNISED:
+        signature = weigh(signatures, raised.head.text, frames, _context(raised))
     return Finding(line, signature, frames)
+
+
+def _context(raised: Raised) -> str:
+    """The next lines of the message, and for an assertion its condition, which may be all that it says."""
+    lines = [each.text for each in raised.message[:_CONTEXT_LINES]]
+    if raised.statement.startswith("assert"):
+        lines.append(raised.statement)
+    return " ".join(lines)

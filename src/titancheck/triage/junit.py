@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Literal, cast
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 _LONGEST_PROLOGUE = 4 << 20  # bytes of comments before the root element
@@ -38,7 +38,7 @@ def failed_tests(blocks: Iterable[bytes]) -> Iterator[tuple[str, str, str]]:
         yield "(file)", f"the XML is damaged or cut short: {error}", ""
 
 
-def _elements(blocks: Iterable[bytes], event: str) -> Iterator[Element]:
+def _elements(blocks: Iterable[bytes], event: Literal["start", "end"]) -> Iterator[Element]:
     parser: XMLPullParser[Element] = XMLPullParser([event])
     held, unfinished, started = bytearray(), 0, False
     for block in itertools.chain(blocks, [None]):

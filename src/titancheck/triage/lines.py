@@ -54,9 +54,11 @@ _LEVEL = re.compile(
 )
 _RANK_IN_TEXT = re.compile(r"(?i)(?:\b|_)rank(?:id)?[ :=]{0,8}(\d{1,7})\b|\bWorker_TP(\d{1,7})\b")
 _EXCEPTION = re.compile(
-    r"(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
+    r"(?:(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
+    r"|(?:\w+\.)+(?:exc|exceptions|errors)\.[A-Z]\w+(?<!Warning))"
     r"(?:\((?!E\w\d{4}\))[\w.]+\))?(?::(?: |$)|$)"  # Ray names a type in brackets; CANN, an error code
 )
+_INNER_EXCEPTION = re.compile(r"(?<![\w.'\"`=])(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception): \S")
 _LEVELS = {"W": Level.WARNING, "警": Level.WARNING} | dict.fromkeys("ECF错", Level.ERROR)
 
 
@@ -88,6 +90,12 @@ def _level_of(text: str) -> Level:
 
 def is_exception(text: str) -> bool:
     return _EXCEPTION.match(text) is not None
+
+
+def inner_exception(text: str) -> str | None:
+    """An exception that shares its line with an unknown prefix, or with another process's words."""
+    found = _INNER_EXCEPTION.search(text)
+    return text[found.start() :] if found else None
 
 
 def rank_named_in(text: str) -> int | None:

@@ -31,6 +31,7 @@ class Role(StrEnum):
     EXIT = "exit"  # the run failed; no more
     DETAIL = "detail"  # the line of a generic error's message that is worth showing
     FALLBACK = "fallback"  # classes an exception that nothing else knows
+    EVIDENCE = "evidence"  # a sign of a class, weighed with the others where no signature knows an error
     RESTART = "restart"
     SUCCESS = "success"
     PROGRESS = "progress"
@@ -53,6 +54,7 @@ class Signature:
     transient: bool = False
     weak: bool = False  # an echo or a cause that says less than other errors do
     upstream: bool = False  # a clue that explains a later generic error of any class
+    weight: float = 1  # of evidence
     stack: str = ""  # must match some frame of the traceback, written "path:line in function"
     raised_in: str = ""  # must match the innermost frame
 
@@ -66,12 +68,23 @@ class Signatures:
     """An ordered set of signatures: of those that match a line, the first counts."""
 
     def __init__(self, signatures: Iterable[Signature]) -> None:
-        self.all = tuple(signatures)
+        given = list(signatures)
+        self.all = tuple(each for each in given if each.role is not Role.EVIDENCE)
+        self._evidence = tuple(each for each in given if each.role is Role.EVIDENCE)
         self._lines = _pattern_set(signature.pattern for signature in self.all)
 
     def match(self, text: str, frames: Sequence[str] = ()) -> Signature | None:
         found = (self.all[index] for index in sorted(self._lines.Match(text.encode()) or ()))
         return next((signature for signature in found if signature.fits(frames)), None)
+
+    def signs(self, text: str, frames: Sequence[str]) -> list[Signature]:
+        """All the evidence that holds for an error."""
+        found = (self._evidence[index] for index in sorted(self._signs.Match(text.encode()) or ()))
+        return [signature for signature in found if signature.fits(frames)]
+
+    @functools.cached_property
+    def _signs(self) -> Any:
+        return _pattern_set(signature.pattern for signature in self._evidence)
 
     def alarms(self, raw: bytes) -> list[int]:
         """A number for each kind of thing in these raw lines that may bear on a diagnosis."""
@@ -133,6 +146,7 @@ class _Entry(Strict):
     transient: bool = False
     weak: bool = False
     upstream: bool = False
+    weight: Annotated[float, Field(gt=0, le=100)] = 1
     stack: str = ""
     raised_in: str = ""
 
@@ -140,6 +154,8 @@ class _Entry(Strict):
     def _is_sound(self) -> Self:
         if self.role in _NEED_ADVICE and not (self.advice and "kind" in self.model_fields_set):
             raise ValueError(f"'{'class' if self.advice else 'advice'}' is missing. Add it.")
+        if self.role == Role.EVIDENCE and "kind" not in self.model_fields_set:
+            raise ValueError("'class' is missing. Add it.")
         if self.transient and self.kind in ("numerics", "code"):
             raise ValueError(f"a retry would hide a failure of class {self.kind}. Remove 'transient'.")
         return self

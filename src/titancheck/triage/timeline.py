@@ -30,7 +30,7 @@ class Timeline:
         self._readers: dict[str, TracebackReader] = {}
         self._reading: dict[str, int] = {}  # the last line of each source's open traceback
         self._last_steps: dict[str, int] = {}
-        self._kept: Counter[tuple[str, bool]] = Counter()
+        self._kept: Counter[tuple[str, bool, bool]] = Counter()
         self._launches = 0
         self._session = 0  # the line at which pytest started
 
@@ -63,9 +63,11 @@ class Timeline:
         elif role is Role.DETAIL and "[PID" in line.text and (vague := self._awaiting_detail(line)):
             vague.line = line._replace(rank=vague.line.rank, source=vague.line.source)
             vague.detailed = True
-        elif finding := from_line(line, signature):
+        elif finding := from_line(line, signature, self._signatures):
             self._add(finding)
-        elif line.level in (Level.INFO, Level.WARNING):
+        elif (
+            line.level in (Level.INFO, Level.WARNING) and "NCCL INFO" not in line.text
+        ):  # it logs as it fails
             self._note_logging(line)
         elif line.stamped and SHRUGGED_OFF.search(line.text):
             self._note_dismissal(line)
@@ -180,8 +182,8 @@ class Timeline:
             self.sealed, self.pending = self.sealed + self.pending, []
 
 
-def _likeness(finding: Finding) -> tuple[str, bool]:
-    return finding.signature.name, finding.reached_top
+def _likeness(finding: Finding) -> tuple[str, bool, bool]:
+    return finding.signature.name, finding.reached_top, finding.vague
 
 
 def _may_do_without(signature: Signature) -> bool:

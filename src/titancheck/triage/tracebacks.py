@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from titancheck.triage.lines import Level, Line, is_exception
+from titancheck.triage.lines import Level, Line, inner_exception, is_exception
 
 _MOST_FRAMES = 200
 _MOST_MESSAGE_LINES = 40
@@ -18,7 +18,9 @@ _FRAME = re.compile(
 _FORWARDED = re.compile(r"\(RANK (\d{1,7})\)")  # distributed checkpoints hand each error to every rank
 _LINK = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _MARGIN = re.compile(r"\s*(?:E {2,}|\| )?\s*")  # pytest, exception groups
-_ANY_TYPE = re.compile(r" ?(?:(?:\w+\.)+\w+|[A-Z][a-z]+[A-Z]\w+)(?:: |:?$)")
+_ANY_TYPE = re.compile(
+    r"(?:(?:\w+\.)+[A-Z_]\w+|socket\.\w+|\w+\.error|[A-Z][a-z]+[A-Z]\w+)(?<!Warning)(?:: |:?$)"
+)
 _HANDLED = re.compile(r"Exception ignored|--- Logging error|Error in atexit|Error in sys\.excepthook")
 _OUTERMOST = re.compile(r" in (?:<module>|_run_module_as_main|_bootstrap)$")
 
@@ -31,6 +33,8 @@ class Raised:
     frames: list[str]
     message: list[Line] = field(default_factory=list)
     while_handling: bool = False  # of the exception before it, which did not cause it
+    statement: str = ""  # the source code that raised it
+    cut_off: bool = False  # the log has its frames only, so `head` is the last line of those
 
     @property
     def reached_top(self) -> bool:
@@ -61,7 +65,11 @@ class TracebackReader:
         self._open: Traceback | None = None
         self._frames: list[str] | None = None  # None while a message is being read
         self._margin = 0  # the width of a prefix that parse_line does not know
+        self._indent = 0  # of the last frame; its exception stands further left
         self._since_frame = 0
+        self._last_of_frames: Line | None = None
+        self._statement = ""
+        self._announced = False  # a header came before the frames, so they are not a mere stack
         self._link = ""
         self._rank: int | None = None
         self._previous: Line | None = None
@@ -78,6 +86,9 @@ class TracebackReader:
         return self.close() if self._frames is None and not self._link else None
 
     def close(self) -> Traceback | None:
+        if self._open and not self._open.links and self._frames and self._last_of_frames:
+            if self._announced or self._statement.startswith("raise "):
+                self._open.links.append(Raised(self._last_of_frames, self._frames, cut_off=True))
         done, self._open, self._frames, self._link, self._margin = self._open, None, None, "", 0
         return done if done and done.links else None
 
@@ -87,12 +98,13 @@ class TracebackReader:
             forwarded = _FORWARDED.search(text)
             nested = forwarded or "Original" in header[0]
             done = None if self._open and (self._link or nested) else self._start(line)
-            self._frames, self._since_frame = [], 0
+            self._frames, self._since_frame, self._announced = [], 0, True
             self._rank = int(forwarded[1]) if forwarded else None
             return True, done
         if (frame := _FRAME.search(text)) and not is_exception(text.lstrip()):  # a message may quote one
             done = None if self._open else self._start(line)
             self._add_frame(frame)
+            self._last_of_frames, self._statement = line, ""
             return True, done
         if self._open and (link := _LINK.search(text)):
             self._link = link[0]
@@ -106,9 +118,15 @@ class TracebackReader:
         return self._outside_frames(line, bare, ends_message)
 
     def _after_frames(self, line: Line, text: str, bare: str) -> tuple[bool, Traceback | None]:
-        if is_exception(bare) or _ANY_TYPE.match(text):
+        indent = len(text) - len(text.lstrip())
+        if is_exception(bare) or (indent < max(self._indent, 2) and _ANY_TYPE.match(bare)):
             self._add_exception(line._replace(text=bare))
             return True, None
+        if line.level in (Level.PLAIN, Level.ERROR) and (inner := inner_exception(bare)):
+            self._add_exception(line._replace(text=inner))
+            return True, None
+        if self._since_frame == 0 and bare and indent >= self._indent:
+            self._last_of_frames, self._statement = line, bare
         self._since_frame += 1
         if self._since_frame > _LONGEST_GAP:  # a stack that came with a warning has no exception
             return False, self.close()
@@ -130,6 +148,7 @@ class TracebackReader:
 
     def _start(self, line: Line) -> Traceback | None:
         done, before = self.close(), self._previous
+        self._announced = False
         logged_as_harmless = line.level in (Level.INFO, Level.WARNING)
         self._open = Traceback(
             handled=(logged_as_harmless and line.stamped) or bool(before and _HANDLED.search(before.text)),
@@ -143,6 +162,7 @@ class TracebackReader:
         self._since_frame = 0
         if frame["path"]:
             self._margin = frame.start() - 2 if frame.string[: frame.start()].strip(" |") else 0
+            self._indent = 2 if self._margin else frame.start()
         path, number = frame["path"] or frame["short_path"], frame["line"] or frame["short_line"]
         self._frames.append(f"{path}:{number} in {frame['function'] or frame['short_function'] or '?'}")
         if len(self._frames) > _MOST_FRAMES:
@@ -152,7 +172,10 @@ class TracebackReader:
         assert self._open
         if self._rank is not None:
             head, self._rank = head._replace(rank=self._rank), None
-        self._open.links.append(Raised(head, self._frames or [], while_handling="During" in self._link))
+        statement = self._statement if self._frames else ""
+        self._open.links.append(
+            Raised(head, self._frames or [], while_handling="During" in self._link, statement=statement)
+        )
         del self._open.links[_MOST_LINKS:-1]
         self._frames, self._link = None, ""
 
