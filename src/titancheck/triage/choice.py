@@ -19,11 +19,11 @@ def root_cause(timeline: Timeline) -> Finding | None:
     findings = sorted(timeline.sealed + timeline.pending, key=lambda finding: finding.line.number)
     if not timeline.sealed and not any(_proves_failure(finding, timeline) for finding in findings):
         return None
-    best = _best(findings)
+    best = _best(findings, timeline.first_to_fail)
     if best.signature.name in MISSING_CHECKPOINT:
         earlier = [finding for finding in timeline.sealed if finding.launch < best.launch]
         if any(finding.role in (Role.EXIT, Role.KILL) for finding in earlier):
-            best = _best(earlier)
+            best = _best(earlier, timeline.first_to_fail)
     if best.role is Role.EXIT and timeline.outlived:
         return timeline.outlived  # buffered output can put a process's last steps after its traceback
     return best
@@ -54,8 +54,18 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
     return to_end < _LAST_WORDS or (not finding.survived and not finding.vague)
 
 
-def _best(findings: list[Finding]) -> Finding:
+def _first_failure(findings: list[Finding], first_to_fail: int | None) -> Finding:
+    """The earliest of the best standing. Ranks print late, so the launcher's word on the order counts."""
     best = min(findings, key=lambda finding: (_standing(finding), finding.line.number))
+    if first_to_fail is None or best.line.rank is None or best.role is Role.ECHO:
+        return best
+    rivals = (each for each in findings if (_standing(each), each.launch) == (_standing(best), best.launch))
+    named = next((each for each in rivals if each.line.rank == first_to_fail), best)
+    return best if named.signature.kind == best.signature.kind else named
+
+
+def _best(findings: list[Finding], first_to_fail: int | None) -> Finding:
+    best = _first_failure(findings, first_to_fail)
     if best.role is Role.GENERIC or best.signature is UNRECOGNISED or best.vague:
         explanations = [each for each in findings if _explains(each, best)]
         return min(explanations, key=lambda finding: finding.role is not Role.CAUSE, default=best)

@@ -91,6 +91,8 @@ def _rank(finding: Finding, timeline: Timeline) -> int | None:
     """The rank on the line itself, else the one that the launcher saw fail first."""
     if finding.line.rank is not None:
         return finding.line.rank
+    if timeline.first_to_fail is not None and rank_named_in(finding.line.text) is None:
+        return timeline.first_to_fail
     exits = [each for each in timeline.sealed if each.role in (Role.EXIT, Role.KILL)]
     ranks = (rank_named_in(each.line.text) for each in (finding, *exits) if each.launch == finding.launch)
     return next((rank for rank in ranks if rank is not None), None)

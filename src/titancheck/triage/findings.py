@@ -26,7 +26,7 @@ _CONTEXT_LINES = 2
 _CUT_OFF = replace(
     UNRECOGNISED,
     name="cut-off",
-    advice="The traceback stops before its exception. Fetch the rest of the log.",
+    advice="The log holds only a part of an error, without its message. Fetch the rest of the log.",
 )
 _BEST_LINK = (Role.CAUSE, Role.SYMPTOM, Role.CLUE, Role.GENERIC, Role.FALLBACK, Role.KILL, Role.ECHO)
 
@@ -57,6 +57,8 @@ def from_line(line: Line, signature: Signature | None, signatures: Signatures) -
     if signature and (role is Role.CLUE or (role is Role.CAUSE and "NCCL WARN" in line.text)):
         # NCCL has no level above WARN, so that is how it reports what stops it.
         return Finding(line, replace(signature, role=Role.CLUE), firm=False)
+    if signature and signature.name == "debugging-hints":  # an excerpt may hold only what follows an error
+        return Finding(line._replace(level=Level.PLAIN), _CUT_OFF, firm=False, vague=True)
     if SHRUGGED_OFF.search(line.text) or role is Role.NOISE:
         return None
     if "NCCL WARN" in line.text and not signature:
@@ -137,6 +139,9 @@ def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
         line = next((each for each in raised.message if not _HEADING.search(each.text)), raised.message[0])
     if signature is UNRECOGNISED:
         signature = weigh(signatures, raised.head.text, frames, _context(raised))
+    elif signature.role is Role.ECHO and signature.kind == "unknown":  # it may quote the other's error
+        weighed = weigh(signatures, line.text.partition(" error ")[2])
+        signature = signature if weighed is UNRECOGNISED else replace(weighed, role=Role.ECHO)
     return Finding(line, signature, frames)
 
 

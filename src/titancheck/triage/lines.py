@@ -31,6 +31,7 @@ _CARRIER = re.compile(
     | \[\d+,(?P<mpi>\d{{1,7}})\]<std(?:out|err)>:                           # mpirun
     | [^\[]{{0,200}}\[\d+:\d\d[^\]]{{0,60}}(?:/s|/it)\b                     # an unended progress bar,
         (?![^\]]{{0,120}}\bloss=nan)[^\]]{{0,120}}\](?=\S)                  # unless it holds the news
+    | >[ ](?=[ ]*File[ ]|Traceback|\[rank|[\w.]+Error:)                      # quoted in Markdown
     | (?P<source>
           [ ]{{0,4}}\d{{1,5}}:(?:[ ]|$)                                     # srun --label
         | \([^()]{{0,80}}\bpid=\d+[^()]{{0,40}}\)[ ]?                       # Ray, vLLM
@@ -59,7 +60,27 @@ _EXCEPTION = re.compile(
     r"(?:\((?!E\w\d{4}\))[\w.]+\))?(?::(?: |$)|$)"  # Ray names a type in brackets; CANN, an error code
 )
 _INNER_EXCEPTION = re.compile(r"(?<![\w.'\"`=])(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception): \S")
+_FOLD = re.compile(
+    r'(?:\\n|(?<=[^\s:\]|])|(?<=call last\):))(?=[ ]{0,8}File "[^"]{1,500}", line \d)'
+    rf"|(?:\\n|[ ])(?={_INNER_EXCEPTION.pattern})|\\n(?=[A-Z])"
+)
+_NEXT_RANK = re.compile(r"(?<=[^\s:\]])[ ]*(?=\[rank\d{1,7}\]:)")
 _LEVELS = {"W": Level.WARNING, "警": Level.WARNING} | dict.fromkeys("ECF错", Level.ERROR)
+
+
+def parse_lines(number: int, text: str) -> list[Line]:
+    """One line, or several where ranks wrote over each other or a paste lost the line ends."""
+    line = parse_line(number, text)
+    first, *others = _NEXT_RANK.split(line.text) if "[rank" in line.text else [line.text]
+    lines = [line._replace(text=first), *(parse_line(number, other) for other in others)]
+    return [part for each in lines for part in _unfolded(each)]
+
+
+def _unfolded(line: Line) -> list[Line]:
+    frames = line.text.count('File "')
+    if frames < 2 and not (frames and "Traceback (most" in line.text):
+        return [line]
+    return [line._replace(text=part) for part in _FOLD.split(line.text)]
 
 
 def parse_line(number: int, text: str) -> Line:

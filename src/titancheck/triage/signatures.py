@@ -77,6 +77,9 @@ class Signatures:
         found = (self.all[index] for index in sorted(self._lines.Match(text.encode()) or ()))
         return next((signature for signature in found if signature.fits(frames)), None)
 
+    def reports_exit(self, text: str) -> bool:
+        return any(self.all[index].role is Role.EXIT for index in self._lines.Match(text.encode()) or ())
+
     def signs(self, text: str, frames: Sequence[str]) -> list[Signature]:
         """All the evidence that holds for an error."""
         found = (self._evidence[index] for index in sorted(self._signs.Match(text.encode()) or ()))

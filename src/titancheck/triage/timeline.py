@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from titancheck.triage.findings import SHRUGGED_OFF, Finding, from_line, from_traceback
-from titancheck.triage.lines import Level, Line, parse_line
+from titancheck.triage.lines import Level, Line, parse_lines, rank_named_in
 from titancheck.triage.signatures import Role, Signature, Signatures
 from titancheck.triage.tracebacks import Traceback, TracebackReader
 
@@ -23,6 +23,7 @@ class Timeline:
         self.pending: list[Finding] = []
         self.outlived: Finding | None = None  # the last uncaught exception that progress seemed to follow
         self.completed = False  # the last word on the run was success
+        self.first_to_fail: int | None = None  # the rank that torchrun's closing block names
         self.last_line = 0
         self.last_step = 0  # the line of the last training step
         self.garbled: Line | None = None  # the last line with words that could not be decoded
@@ -31,12 +32,14 @@ class Timeline:
         self._reading: dict[str, int] = {}  # the last line of each source's open traceback
         self._last_steps: dict[str, int] = {}
         self._kept: Counter[tuple[str, bool, bool]] = Counter()
+        self._in_closing_block = False
         self._launches = 0
         self._session = 0  # the line at which pytest started
 
     def read(self, lines: Iterable[tuple[int, str]]) -> "Timeline":
         for number, text in lines:
-            self._feed(parse_line(number, text))
+            for line in parse_lines(number, text):
+                self._feed(line)
         self._close_tracebacks()
         self._drop_readers()
         return self
@@ -46,6 +49,7 @@ class Timeline:
             self.last_line = line.number
         if line.text.count("\ufffd") > _STRAY_BYTES:
             self.garbled = line
+        self._note_first_to_fail(line)
         signature = self._signatures.match(line.text.strip())
         role = signature.role if signature else None
         if line.source not in self._readers:
@@ -65,14 +69,23 @@ class Timeline:
             vague.detailed = True
         elif finding := from_line(line, signature, self._signatures):
             self._add(finding)
-        elif (
-            line.level in (Level.INFO, Level.WARNING) and "NCCL INFO" not in line.text
-        ):  # it logs as it fails
+            if not finding.vague and self._signatures.reports_exit(line.text):  # one line can say both
+                self._close_tracebacks()
+                self._seal()
+        elif "NCCL INFO" in line.text:
+            pass  # NCCL logs on while it fails, so this is no sign of life
+        elif line.level in (Level.INFO, Level.WARNING):
             self._note_logging(line)
         elif line.stamped and SHRUGGED_OFF.search(line.text):
             self._note_dismissal(line)
         elif line.level is Level.PLAIN and not signature and line.text[:1].strip():
             self._note_output(line)
+
+    def _note_first_to_fail(self, line: Line) -> None:
+        if "Root Cause (first observed" in line.text:
+            self._in_closing_block = True
+        elif self._in_closing_block and self.first_to_fail is None and "(local_rank: " in line.text:
+            self.first_to_fail = rank_named_in(line.text)
 
     def _awaiting_detail(self, line: Line) -> Finding | None:
         """CANN gives its reason some lines below the error, and without the rank's prefix."""
@@ -135,10 +148,12 @@ class Timeline:
                 finding.survived |= finding.later["lines", line.source] > _SIGNS_OF_LIFE
 
     def _note_output(self, line: Line) -> None:
-        """Scripts remark that a tool or a file is missing, and go on without it."""
+        """Scripts remark that a tool or a file is missing, or warn, and go on."""
         for finding in self.pending:
             remark = not finding.firm and not finding.frames and finding.line.level is Level.PLAIN
-            if remark and finding.line.source == line.source and _may_do_without(finding.signature):
+            warned = finding.role is Role.ECHO and finding.line.level in (Level.INFO, Level.WARNING)
+            passing = warned or (remark and _may_do_without(finding.signature))
+            if passing and finding.line.source == line.source:
                 finding.later["output", line.source] += 1
                 finding.survived |= finding.later["output", line.source] >= _LINES_OF_OUTPUT
 
@@ -179,7 +194,10 @@ class Timeline:
             self._kept[_likeness(finding)] += 1
             self.pending.append(finding)
         if finding.role in (Role.EXIT, Role.KILL):
-            self.sealed, self.pending = self.sealed + self.pending, []
+            self._seal()
+
+    def _seal(self) -> None:
+        self.sealed, self.pending = self.sealed + self.pending, []
 
 
 def _likeness(finding: Finding) -> tuple[str, bool, bool]:
