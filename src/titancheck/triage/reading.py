@@ -10,8 +10,8 @@ import webencodings
 from titancheck.errors import UsageError
 
 BLOCK = 64 << 10
-FREE_BYTES = 100 * 10**6  # any compressed log may expand to this
-MOST_EXPANSION = 200  # beyond it, to this many times its size; logs of training expand 5 to 50 times
+FREE_BYTES = 50 * 10**6  # any compressed log may expand to this
+MOST_EXPANSION = 200  # beyond it, to this many times its size, which real logs stay far below
 _PIECE = 256  # a decompressor drops the piece in which it meets damage, and a cut log's end matters most
 _COLOUR = re.compile(rb"(?:\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]")
 _NOT_TEXT = bytes([*range(1, 7), *range(14, 27)])

@@ -86,9 +86,9 @@ class TracebackReader:
         return self.close() if self._frames is None and not self._link else None
 
     def close(self) -> Traceback | None:
-        if self._open and not self._open.links and self._frames and self._last_of_frames:
-            if self._announced or self._statement.startswith("raise "):
-                self._open.links.append(Raised(self._last_of_frames, self._frames, cut_off=True))
+        raising = self._announced or self._statement.startswith("raise ")
+        if raising and self._open and not self._open.links and self._frames and self._last_of_frames:
+            self._open.links.append(Raised(self._last_of_frames, self._frames, cut_off=True))
         done, self._open, self._frames, self._link, self._margin = self._open, None, None, "", 0
         return done if done and done.links else None
 
