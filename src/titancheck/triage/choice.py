@@ -1,5 +1,7 @@
 """Chooses the root cause among the findings of a log."""
 
+import re
+
 from titancheck.triage.evidence import UNRECOGNISED
 from titancheck.triage.findings import Finding
 from titancheck.triage.lines import Level, rank_named_in
@@ -10,7 +12,9 @@ MISSING_CHECKPOINT = ("checkpoint-missing", "checkpoint-file-missing")
 _LAST_WORDS = 8  # a doubtful error this close to the end of a log is what ended it
 _VERY_LAST_WORDS = 3
 _LINES_A_FRAME = 3
-_OFTEN_OPTIONAL = ("checkpoint", "data", "dependency")  # programs print that one is missing, and go on
+# Programs print that one of these is missing, and go on.
+_OFTEN_OPTIONAL = ("checkpoint-missing", "data-missing", "module-missing", "name-missing", "library-missing")
+_NAMES_A_SIGNAL = re.compile(r"\bSIG[A-Z]|Segmentation|Killed|Bus error|Illegal")
 _OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
 
 
@@ -34,7 +38,8 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
     if finding.role is Role.SYMPTOM:
         return True
     if timeline.completed:  # processes complain as they shut down
-        raised = finding.reached_top or (finding.role is Role.CAUSE and finding.firm and bool(finding.frames))
+        known = finding.role in (Role.CAUSE, Role.GENERIC)
+        raised = finding.reached_top or (known and finding.firm and bool(finding.frames))
         return raised and finding.role is not Role.ECHO
     trained_on = any(kind == "steps" for kind, _ in +finding.later)
     maybe_caught = finding.role is Role.FALLBACK and bool(finding.frames) and not finding.reached_top
@@ -49,7 +54,7 @@ def _proves_failure(finding: Finding, timeline: Timeline) -> bool:
         return not finding.survived  # nothing follows but more complaints, so the run hung or was cut short
     if finding.vague and finding.line.level is Level.PLAIN:
         return to_end < _VERY_LAST_WORDS
-    if finding.line.level is Level.PLAIN and finding.signature.kind in _OFTEN_OPTIONAL:
+    if finding.line.level is Level.PLAIN and finding.signature.name in _OFTEN_OPTIONAL:
         return to_end == 0
     return to_end < _LAST_WORDS or (not finding.survived and not finding.vague)
 
@@ -66,6 +71,11 @@ def _first_failure(findings: list[Finding], first_to_fail: int | None) -> Findin
 
 def _best(findings: list[Finding], first_to_fail: int | None) -> Finding:
     best = _first_failure(findings, first_to_fail)
+    if not best.frames:  # a report may quote the exception above its traceback
+        best = next((each for each in findings if each.frames and each.line.text == best.line.text), best)
+    if best.role is Role.KILL:  # a signal's name says more than its number
+        alike = (each for each in findings if each.signature is best.signature)
+        return next((each for each in alike if _NAMES_A_SIGNAL.search(each.line.text)), best)
     if best.role is Role.GENERIC or best.signature is UNRECOGNISED or best.vague:
         explanations = [each for each in findings if _explains(each, best)]
         return min(explanations, key=lambda finding: finding.role is not Role.CAUSE, default=best)
@@ -119,11 +129,13 @@ def _standing(finding: Finding) -> int:
         own_error and (finding.firm or bool(finding.frames)),
         live and echo and not signature.weak,
         live and echo,
-        live and finding.vague and bool(finding.frames),
         live and finding.vague and signature.kind != "unknown",
-        live and finding.vague and finding.line.level is not Level.PLAIN,
+        live and finding.vague and finding.line.level is not Level.PLAIN and not finding.frames,
         live and role is Role.ECHO,
+        role is Role.EXIT and not signature.weak,
         role is Role.EXIT,
+        signature.name != "cut-off",
+        bool(finding.frames),
         True,
     )
     return ladder.index(True)

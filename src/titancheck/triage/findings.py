@@ -13,12 +13,14 @@ from titancheck.triage.tracebacks import Raised, Traceback
 SHRUGGED_OFF = re.compile(
     r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing|accepting)\b"
     r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
-    r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|reducing (?:the )?batch)"
+    r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|(?<=denied, )please try again|reducing (?:the )?batch)"
     r"|[,.;] using (?:the default|\S+ instead)"
 )
 _SAYS_IT_FAILED = re.compile(
     r"(?i)\b(?:(?<!\b0 )failed(?! ?[:=] ?0)|core dumped|timed out|crashed|aborting|panicked|deadlock)\b|失败"
+    r"|\w error[.!]|\berror (?:code|occurred)|^terminate called"
 )
+_RETRYING = re.compile(r"(?i)\b(?:retrying|will retry)\b")
 _GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")
 _CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:(?:Key|Attribute|Import|ModuleNotFound)Error|StopIteration|Empty)")
 _HEADING = re.compile(r"^\W*[-=*]{4}|(?i:error):$")
@@ -59,6 +61,8 @@ def from_line(line: Line, signature: Signature | None, signatures: Signatures) -
         return Finding(line, replace(signature, role=Role.CLUE), firm=False)
     if signature and signature.name == "debugging-hints":  # an excerpt may hold only what follows an error
         return Finding(line._replace(level=Level.PLAIN), _CUT_OFF, firm=False, vague=True)
+    if signature and role is Role.ECHO and _RETRYING.search(line.text):  # a hang, if nothing else follows
+        return Finding(line._replace(level=Level.WARNING), signature, firm=False)
     if SHRUGGED_OFF.search(line.text) or role is Role.NOISE:
         return None
     if "NCCL WARN" in line.text and not signature:
@@ -100,8 +104,17 @@ def from_traceback(traceback: Traceback, signatures: Signatures) -> Finding | No
         and _CONTROL_FLOW.match(links[index].head.text)
         and findings[index + 1].role in (Role.CAUSE, Role.FALLBACK)
     }
+    # After an error of a known class, one that no signature knows is a wrapper or a failed clean-up.
+    aftermath = {
+        index
+        for index, link in enumerate(links[1:], 1)
+        if link.chained
+        and findings[index].role is Role.FALLBACK
+        and findings[index - 1].role is Role.ECHO
+        and findings[index - 1].signature.kind != "unknown"
+    }
     best = min(
-        (finding for index, finding in enumerate(findings) if index not in caught_on_purpose),
+        (finding for index, finding in enumerate(findings) if index not in caught_on_purpose | aftermath),
         key=lambda finding: _BEST_LINK.index(finding.role) if finding.role in _BEST_LINK else len(_BEST_LINK),
     )
     if top := traceback.top:
@@ -146,8 +159,6 @@ def _from_exception(raised: Raised, signatures: Signatures) -> Finding:
 
 
 def _context(raised: Raised) -> str:
-    """The next lines of the message, and for an assertion its condition, which may be all that it says."""
+    """The next lines of the message and the code that raised it, or in an excerpt the lines above."""
     lines = [each.text for each in raised.message[:_CONTEXT_LINES]]
-    if raised.statement.startswith("assert"):
-        lines.append(raised.statement)
-    return " ".join(lines)
+    return " ".join([*lines, raised.statement])

@@ -1,5 +1,6 @@
 """Follows a log from start to end, and keeps the findings that the run did not get over."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -14,6 +15,7 @@ _SIGNS_OF_LIFE = 2  # one line may have been in flight when the failure came
 _LINES_OF_OUTPUT = 8  # more than an error message of several lines has
 _STRAY_BYTES = 2  # a character that was cut in two; more is text in another encoding
 _DETAIL_WITHIN = 6  # lines
+_WINDING_DOWN = re.compile(r"(?i)shut(?:ting)? ?down|terminat|killing|exit(?:ed|ing)|abort|\" 500 ")
 _MARKERS = (Role.EXIT, Role.KILL, Role.RESTART, Role.SUCCESS, Role.PROGRESS, Role.LAUNCH)
 
 
@@ -112,7 +114,7 @@ class Timeline:
                 self.pending += [each for each in self.sealed if each.line.number > self._session]
                 self.sealed = [each for each in self.sealed if each.line.number <= self._session]
             self._forgive([finding for finding in self.pending if finding.role is not Role.SYMPTOM])
-            self.completed = True
+            self.completed = signature.name != "server-ready"
         elif signature.role is Role.RESTART:
             self.pending, self.sealed = self.sealed + self.pending, []
         else:
@@ -137,6 +139,8 @@ class Timeline:
                 self._add(finding)
 
     def _note_logging(self, line: Line) -> None:
+        if _WINDING_DOWN.search(line.text):
+            return
         for finding in self.pending:
             if finding.line.source != line.source:
                 continue

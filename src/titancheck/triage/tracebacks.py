@@ -1,6 +1,7 @@
 """Puts tracebacks together again from the interleaved lines of many processes."""
 
 import re
+from collections import deque
 from dataclasses import dataclass, field
 
 from titancheck.triage.lines import Level, Line, inner_exception, is_exception
@@ -32,8 +33,9 @@ class Raised:
     head: Line
     frames: list[str]
     message: list[Line] = field(default_factory=list)
+    chained: bool = False  # to the exception before it, and not nested in its message
     while_handling: bool = False  # of the exception before it, which did not cause it
-    statement: str = ""  # the source code that raised it
+    statement: str = ""  # the source code that raised it; with no frames, the lines above it
     cut_off: bool = False  # the log has its frames only, so `head` is the last line of those
 
     @property
@@ -72,13 +74,13 @@ class TracebackReader:
         self._announced = False  # a header came before the frames, so they are not a mere stack
         self._link = ""
         self._rank: int | None = None
-        self._previous: Line | None = None
+        self._above: deque[Line] = deque(maxlen=2)
 
     def feed(self, line: Line, ends_message: bool = False) -> tuple[bool, Traceback | None]:
         """Whether the line is part of a traceback, and the traceback that it ended, if any."""
         result = self._feed(line, ends_message)
         if line.text:
-            self._previous = line
+            self._above.append(line)
         return result
 
     def finish(self) -> Traceback | None:
@@ -147,7 +149,7 @@ class TracebackReader:
         return False, self.close()
 
     def _start(self, line: Line) -> Traceback | None:
-        done, before = self.close(), self._previous
+        done, before = self.close(), self._above[-1] if self._above else None
         self._announced = False
         logged_as_harmless = line.level in (Level.INFO, Level.WARNING)
         self._open = Traceback(
@@ -172,9 +174,15 @@ class TracebackReader:
         assert self._open
         if self._rank is not None:
             head, self._rank = head._replace(rank=self._rank), None
-        statement = self._statement if self._frames else ""
+        statement = self._statement if self._frames else " ".join(line.text for line in self._above)
         self._open.links.append(
-            Raised(head, self._frames or [], while_handling="During" in self._link, statement=statement)
+            Raised(
+                head,
+                self._frames or [],
+                chained=bool(self._link),
+                while_handling="During" in self._link,
+                statement=statement,
+            )
         )
         del self._open.links[_MOST_LINKS:-1]
         self._frames, self._link = None, ""
