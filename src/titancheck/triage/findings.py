@@ -13,8 +13,8 @@ from titancheck.triage.tracebacks import Raised, Traceback
 SHRUGGED_OFF = re.compile(
     r"(?i)\b(?:retrying|will retry|fall(?:s|ing)? ?back to|ignor(?:ing|ed)|skipping|continuing|accepting)\b"
     r"|\b(?:falling back|non-fatal|harmless|recovered|optional |(?-i:PASSED|XFAIL|SKIPPED))|重试|忽略|跳过"
-    r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|(?<=denied, )please try again|reducing (?:the )?batch)"
-    r"|[,.;] using (?:the default|\S+ instead)"
+    r"|\b(?:from scratch|starting (?:a new|from step 0)|may ignore|trying another|reducing (?:the )?batch)"
+    r"|[,.;] using (?:the default|\S+ instead)|denied, please try again"
 )
 _SAYS_IT_FAILED = re.compile(
     r"(?i)\b(?:(?<!\b0 )failed(?! ?[:=] ?0)|core dumped|timed out|crashed|aborting|panicked|deadlock)\b|失败"
@@ -72,16 +72,22 @@ def from_line(line: Line, signature: Signature | None, signatures: Signatures) -
             return Finding(line, replace(signature, role=Role.CLUE), firm=False)
         return None
     if signature and role in (Role.CAUSE, Role.GENERIC, Role.ECHO):
-        return Finding(line, signature, firm=line.level is Level.ERROR)
+        return Finding(line, signature, firm=line.level is Level.ERROR or _is_prefixed_exception(line.text))
     if inner := inner_exception(line.text):
         finding = _from_exception(Raised(line._replace(text=inner), []), signatures)
-        finding.firm = False
+        finding.firm = _is_prefixed_exception(line.text)
         return finding
     if line.text.lstrip().startswith("what():"):  # C++ aborts on it
         return Finding(line, weigh(signatures, line.text))
     if line.level is Level.ERROR or _SAYS_IT_FAILED.search(line.text):
         return Finding(line, weigh(signatures, line.text), firm=False, vague=True)
     return None
+
+
+def _is_prefixed_exception(text: str) -> bool:
+    """A tag comes before the exception, and not a sentence that quotes it."""
+    inner = inner_exception(text)
+    return inner is not None and text.removesuffix(inner).rstrip(": ").endswith(("]", ")", "|", ">"))
 
 
 def _warns_of_the_end(line: Line, signature: Signature) -> bool:

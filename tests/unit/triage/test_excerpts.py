@@ -91,3 +91,35 @@ def test_a_run_that_goes_on_is_healthy(log):
 def test_a_failed_check_that_quotes_a_cause_stays_failed():
     log = "[titancheck] export failed: Error while deserializing header\nTraining completed"
     assert diagnose_text(log).kind == "checkpoint"
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause", "lines"),
+    [
+        ("unknown", "exitcode: 1", ["failed (exitcode: 1) local_rank: 0", *TRACEBACK[:3]]),
+        (
+            "code",
+            "SIGSEGV",
+            ["exitcode  : -11 (pid: 7)", "traceback : Signal 11 (SIGSEGV) received by PID 7"],
+        ),
+        ("data", "too long", ["corpus/dataset.py:4: RuntimeWarning: wrapped", "ValueError: too long"]),
+        ("dependency", "scipy", ["[job 7] ModuleNotFoundError: No module named 'scipy'", "bye"]),
+        ("communication", "refused", ["n:1:2 NCCL INFO connect returned Connection refused, retrying"] * 4),
+        ("device", "CUDA", ["INFO: Application startup complete.", "RuntimeError: CUDA error: unknown"]),
+        (
+            "rendezvous",
+            "Socket Timeout",
+            [
+                *TRACEBACK[:3],
+                "RuntimeError: Socket Timeout",
+                "During handling of the above exception, another exception occurred:",
+                *TRACEBACK[:3],
+                "AttributeError: 'Trainer' object has no attribute 'log'",
+            ],
+        ),
+    ],
+)
+def test_the_most_telling_line_is_chosen(kind, cause, lines):
+    found = diagnose_text("\n".join(lines))
+    assert found.kind == kind
+    assert cause in found.cause
