@@ -10,7 +10,7 @@ from titancheck.triage.choice import MISSING_CHECKPOINT, root_cause
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.findings import Finding
 from titancheck.triage.lines import Line, rank_named_in
-from titancheck.triage.reading import LogTooLarge, read_blocks, text_blocks
+from titancheck.triage.reading import UNDECODED, LogTooLarge, read_blocks, text_blocks
 from titancheck.triage.signatures import Role, Signatures, load_signatures
 from titancheck.triage.skimming import LONGEST_LINE, notable_lines
 from titancheck.triage.timeline import Timeline
@@ -22,7 +22,7 @@ _PLUMBING = re.compile(
     r"^<|/lib/python[\d.]+/(?!(?:site|dist)-packages)|titancheck/worker/|/(?:torch|_pytest|pluggy)/"
 )
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\](?!torchtitan)")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(rf"[\x00-\x08\x0b-\x1f\x7f-\x9f{UNDECODED}]")
 _NO_REASON = "The run failed, and this log does not say why. Read the logs of the other ranks and nodes."
 
 

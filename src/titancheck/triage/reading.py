@@ -1,9 +1,10 @@
 """From a log as it was saved to blocks of clean UTF-8, in bounded memory."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import webencodings
 
@@ -17,6 +18,10 @@ _COLOUR = re.compile(rb"(?:\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]")
 _NOT_TEXT = bytes([*range(1, 7), *range(14, 27)])
 _DAMAGED = b"\n[titancheck] the compressed log is damaged or cut short\n"
 _BINARY = b"\n[titancheck] this file is not text\n"
+# Stands for bytes that could not be decoded. U+FFFD would not do: a model's output holds it in healthy logs.
+UNDECODED = "\uf8fd"
+_MARK_ERRORS = "titancheck.mark"
+codecs.register_error(_MARK_ERRORS, lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
 
 
 class LogTooLarge(UsageError):
@@ -26,7 +31,7 @@ class LogTooLarge(UsageError):
 def read_blocks(stream: IO[bytes], encoding: str = "utf-8") -> Iterator[bytes]:
     """The stream, decompressed and decoded. A byte-order mark overrules `encoding`."""
     source = _Source(stream)
-    texts, _ = webencodings.iter_decode(_decompressed(source), encoding, errors="replace")
+    texts, _ = webencodings.iter_decode(_decompressed(source), encoding, errors=_MARK_ERRORS)
     yield from _blocks(text.encode() for text in texts)
     if source.damaged:  # what was read may still hold the cause, but the log can no longer pass for healthy
         yield _DAMAGED

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from titancheck.triage.findings import SHRUGGED_OFF, Finding, from_line, from_traceback
 from titancheck.triage.lines import Level, Line, parse_lines, rank_named_in
+from titancheck.triage.reading import UNDECODED
 from titancheck.triage.signatures import Role, Signature, Signatures
 from titancheck.triage.tracebacks import Traceback, TracebackReader
 
@@ -49,7 +50,7 @@ class Timeline:
     def _feed(self, line: Line) -> None:
         if line.text:
             self.last_line = line.number
-        if line.text.count("\ufffd") > _STRAY_BYTES:
+        if line.text.count(UNDECODED) > _STRAY_BYTES:
             self.garbled = line
         self._note_first_to_fail(line)
         signature = self._signatures.match(line.text.strip())

@@ -90,6 +90,11 @@ def test_a_cut_archive_still_gives_its_cause(tmp_path):
     assert diagnose_file(tmp_path / "log.gz").cause == CAUSE
 
 
+def test_replacement_characters_in_valid_text_are_no_fault(tmp_path):
+    (tmp_path / "log").write_text("assistant: \ufffd a\ufffd b\ufffd", encoding="utf-8")
+    assert diagnose_file(tmp_path / "log").kind == "none"
+
+
 def test_a_binary_file_is_not_healthy(tmp_path):
     (tmp_path / "logs.zip").write_bytes(bytes(range(256)) * 8)
     assert diagnose_file(tmp_path / "logs.zip").signature == "not-text"
