@@ -1,6 +1,7 @@
 """Chooses the root cause among the findings of a log."""
 
 import re
+from dataclasses import replace
 
 from titancheck.triage.evidence import UNRECOGNISED
 from titancheck.triage.findings import Finding
@@ -14,6 +15,7 @@ _VERY_LAST_WORDS = 3
 _LINES_A_FRAME = 3
 # Programs print that one of these is missing, and go on.
 _OFTEN_OPTIONAL = ("checkpoint-missing", "data-missing", "module-missing", "name-missing", "library-missing")
+_DIGITS = re.compile(r"\d+")
 _NAMES_A_SIGNAL = re.compile(r"\bSIG[A-Z]|Segmentation|Killed|Bus error|Illegal")
 _OWN_ERRORS = (Role.CAUSE, Role.GENERIC, Role.FALLBACK)
 
@@ -73,6 +75,10 @@ def _best(findings: list[Finding], first_to_fail: int | None) -> Finding:
     best = _first_failure(findings, first_to_fail)
     if not best.frames:  # a report may quote the exception above its traceback
         best = next((each for each in findings if each.frames and each.line.text == best.line.text), best)
+    if best.vague and not best.frames:
+        best = _start_of_entry(best, findings)
+    elif best.role is Role.CAUSE:
+        best = _first_telling(best, findings)
     if best.role is Role.KILL:  # a signal's name says more than its number
         alike = (each for each in findings if each.signature is best.signature)
         return next((each for each in alike if _NAMES_A_SIGNAL.search(each.line.text)), best)
@@ -87,6 +93,26 @@ def _best(findings: list[Finding], first_to_fail: int | None) -> Finding:
         if first and best.signature.weak and rank_named_in(first.line.text) not in spoke:
             return first  # the peer that the others lost
     return best
+
+
+def _start_of_entry(finding: Finding, findings: list[Finding]) -> Finding:
+    """Native libraries log an error once for each caller that it passes, innermost first."""
+    first = finding
+    for each in reversed(findings):
+        adjoins = each.line.number == first.line.number - 1 and each.line.source == first.line.source
+        if adjoins and each.vague and not each.frames and each.signature.name != "cut-off":
+            first = each
+    return replace(finding, line=first.line) if first.signature is UNRECOGNISED else first
+
+
+def _first_telling(finding: Finding, findings: list[Finding]) -> Finding:
+    """Ranks without prefixes tear each other's tracebacks, so the first to speak may have only a line."""
+    for each in findings:
+        same_place = (each.launch, each.line.rank) == (finding.launch, finding.line.rank)
+        same_words = _DIGITS.sub("", each.line.text) == _DIGITS.sub("", finding.line.text)
+        if same_place and same_words and not each.survived:
+            return replace(finding, line=each.line)
+    return finding
 
 
 def _explains(finding: Finding, vague: Finding) -> bool:

@@ -18,7 +18,7 @@ SHRUGGED_OFF = re.compile(
 )
 _SAYS_IT_FAILED = re.compile(
     r"(?i)\b(?:(?<!\b0 )failed(?! ?[:=] ?0)|core dumped|timed out|crashed|aborting|panicked|deadlock)\b|失败"
-    r"|\w error[.!]|\berror (?:code|occurred)|^terminate called"
+    r"|\w error[.!]|\berror (?:code|occurred)|^terminate called|(?:^#?|: )error |\bfatal "
 )
 _RETRYING = re.compile(r"(?i)\b(?:retrying|will retry)\b")
 _GIVES_UP = re.compile(r"(?i)\b(?:exiting|aborting|stopping training)\b")

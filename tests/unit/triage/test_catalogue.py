@@ -28,7 +28,6 @@ MESSAGES = {
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",
         "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized",
         "ImportError: libhccl.so: cannot open shared object file: No such file or directory",
-        "ImportError: /lib64/libstdc++.so.6: version `GLIBCXX_3.4.29' not found",
         "PermissionError: [Errno 13] Permission denied: '/outputs/checkpoint'",
         "OSError: CUDA_HOME environment variable is not set. Please set it to your CUDA install root.",
         "RuntimeError: Unsupported soc version: Ascend310B4",
@@ -36,6 +35,7 @@ MESSAGES = {
         "OSError: 设备上没有空间",
     ],
     "dependency": [
+        "ImportError: /lib64/libstdc++.so.6: version `GLIBCXX_3.4.29' not found",
         "RuntimeError: module compiled against API version 0x10",
         "RuntimeError: Only a single TORCH_LIBRARY can be used for triton",
         "RuntimeError: Two accelerators cannot be used at the same time",

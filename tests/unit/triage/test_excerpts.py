@@ -123,3 +123,15 @@ def test_the_most_telling_line_is_chosen(kind, cause, lines):
     found = diagnose_text("\n".join(lines))
     assert found.kind == kind
     assert cause in found.cause
+
+
+def test_an_error_logged_by_each_caller_gives_the_innermost_line():
+    lines = ["no size in the file", "cannot build the node", "the compiler gave up"]
+    found = diagnose_text("\n".join(f"ERROR 01-02 03:04:05 [e.py:1] {line}" for line in lines))
+    assert (found.kind, found.cause) == ("compile", lines[0])
+
+
+def test_of_torn_tracebacks_the_first_to_speak_counts():
+    said = "Duplicate GPU detected : rank {} and rank 0"
+    found = diagnose_text("\n".join([said.format(3), *TRACEBACK[:3], "OSError:", said.format(7)]))
+    assert (found.kind, found.cause, len(found.chain)) == ("config", said.format(3), 1)
