@@ -77,7 +77,7 @@ def from_line(line: Line, signature: Signature | None, signatures: Signatures) -
         finding = _from_exception(Raised(line._replace(text=inner), []), signatures)
         finding.firm = _is_prefixed_exception(line.text)
         return finding
-    if line.text.lstrip().startswith("what():"):  # C++ aborts on it
+    if "what():" in line.text:  # C++ aborts on it
         return Finding(line, weigh(signatures, line.text))
     if line.level is Level.ERROR or _SAYS_IT_FAILED.search(line.text):
         return Finding(line, weigh(signatures, line.text), firm=False, vague=True)

@@ -101,7 +101,7 @@ def parse_line(number: int, text: str) -> Line:
 
 
 def _level_of(text: str) -> Level:
-    if text.lstrip().startswith("what():"):
+    if "what():" in text:
         return Level.ERROR
     word = _LEVEL.search(text, 0, 250)
     if not word or is_exception(text.lstrip()):

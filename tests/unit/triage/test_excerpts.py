@@ -135,3 +135,9 @@ def test_of_torn_tracebacks_the_first_to_speak_counts():
     said = "Duplicate GPU detected : rank {} and rank 0"
     found = diagnose_text("\n".join([said.format(3), *TRACEBACK[:3], "OSError:", said.format(7)]))
     assert (found.kind, found.cause, len(found.chain)) == ("config", said.format(3), 1)
+
+
+def test_a_native_exception_behind_a_logger_is_a_failure():
+    said = "[2026-01-02 03:04:05,6 E 7 7] log.cc:1: not caught. what(): no luck"
+    found = diagnose_text(said + "\n/lib/libray.so(+0x1) run()" * 30)
+    assert (found.kind, found.cause) == ("unknown", said)
