@@ -141,3 +141,9 @@ def test_a_native_exception_behind_a_logger_is_a_failure():
     said = "[2026-01-02 03:04:05,6 E 7 7] log.cc:1: not caught. what(): no luck"
     found = diagnose_text(said + "\n/lib/libray.so(+0x1) run()" * 30)
     assert (found.kind, found.cause) == ("unknown", said)
+
+
+def test_a_stack_dump_yields_to_the_verdict_that_follows_it():
+    dump = 'Thread 0x7f (most recent call first):\n  File "a.py", line 4 in wait\n'
+    found = diagnose_text(f"{STEPS}{dump}[titancheck] completes failed: no rank made progress for 15 s")
+    assert (found.kind, found.signature) == ("communication", "titancheck-hang")
