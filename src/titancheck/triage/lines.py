@@ -24,13 +24,14 @@ class Line(NamedTuple):
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _CARRIER = re.compile(
     rf"""
-      (?:[^\t]{{1,100}}\t[^\t]{{1,100}}\t)?\ufeff?\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)
+      (?:[^\t]{{1,100}}\t[^\t]{{1,100}}\t)?\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)
         (?:[ ](?:std(?:out|err)[ ][FP]|\d\d[OE]\+?))?(?:[ ]|$)              # GitHub, GitLab, Kubernetes
     | \[(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_TIME}Z?\][ ] | {_TIME}[ ]         # Jenkins and other clocks
     | [ ]*\[(?:rank|default|trainer)[ ]?(?P<rank>\d{{1,7}})\]:              # torchrun, torch
     | \[\d+,(?P<mpi>\d{{1,7}})\]<std(?:out|err)>:                           # mpirun
     | [^\[]{{0,200}}\[\d+:\d\d[^\]]{{0,60}}(?:/s|/it)\b                     # an unended progress bar,
         (?![^\]]{{0,120}}\bloss=nan)[^\]]{{0,120}}\](?=\S)                  # unless it holds the news
+    | >[ ](?=[ ]*File[ ]|Traceback|\[rank|[\w.]+Error:)                      # quoted in Markdown
     | (?P<source>
           [ ]{{0,4}}\d{{1,5}}:(?:[ ]|$)                                     # srun --label
         | \([^()]{{0,80}}\bpid=\d+[^()]{{0,40}}\)[ ]?                       # Ray, vLLM
@@ -54,10 +55,32 @@ _LEVEL = re.compile(
 )
 _RANK_IN_TEXT = re.compile(r"(?i)(?:\b|_)rank(?:id)?[ :=]{0,8}(\d{1,7})\b|\bWorker_TP(\d{1,7})\b")
 _EXCEPTION = re.compile(
-    r"(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
+    r"(?:(?:[A-Za-z_][\w.]*\.)?(?:(?:[A-Z_]\w*)?(?:Error|Exception)|KeyboardInterrupt|StopIteration)"
+    r"|(?:\w+\.)+(?:exc|exceptions|errors)\.[A-Z]\w+(?<!Warning))"
     r"(?:\((?!E\w\d{4}\))[\w.]+\))?(?::(?: |$)|$)"  # Ray names a type in brackets; CANN, an error code
 )
+_INNER_EXCEPTION = re.compile(r"(?<![\w.'\"`=])(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception): \S")
+_FOLD = re.compile(
+    r'(?:\\n|(?<=[^\s:\]|])|(?<=call last\):))(?=[ ]{0,8}File "[^"]{1,500}", line \d)'
+    rf"|(?:\\n|[ ])(?={_INNER_EXCEPTION.pattern})|\\n(?=[A-Z])"
+)
+_NEXT_RANK = re.compile(r"(?<=[^\s:\]])[ ]*(?=\[rank\d{1,7}\]:)")
 _LEVELS = {"W": Level.WARNING, "警": Level.WARNING} | dict.fromkeys("ECF错", Level.ERROR)
+
+
+def parse_lines(number: int, text: str) -> list[Line]:
+    """One line, or several where ranks wrote over each other or a paste lost the line ends."""
+    line = parse_line(number, text)
+    first, *others = _NEXT_RANK.split(line.text) if "[rank" in line.text else [line.text]
+    lines = [line._replace(text=first), *(parse_line(number, other) for other in others)]
+    return [part for each in lines for part in _unfolded(each)]
+
+
+def _unfolded(line: Line) -> list[Line]:
+    frames = line.text.count('File "')
+    if frames < 2 and not (frames and "Traceback (most" in line.text):
+        return [line]
+    return [line._replace(text=part) for part in _FOLD.split(line.text)]
 
 
 def parse_line(number: int, text: str) -> Line:
@@ -78,7 +101,7 @@ def parse_line(number: int, text: str) -> Line:
 
 
 def _level_of(text: str) -> Level:
-    if text.lstrip().startswith("what():"):
+    if "what():" in text:
         return Level.ERROR
     word = _LEVEL.search(text, 0, 250)
     if not word or is_exception(text.lstrip()):
@@ -88,6 +111,12 @@ def _level_of(text: str) -> Level:
 
 def is_exception(text: str) -> bool:
     return _EXCEPTION.match(text) is not None
+
+
+def inner_exception(text: str) -> str | None:
+    """An exception that shares its line with an unknown prefix, or with another process's words."""
+    found = _INNER_EXCEPTION.search(text)
+    return text[found.start() :] if found else None
 
 
 def rank_named_in(text: str) -> int | None:
