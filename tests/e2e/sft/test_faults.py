@@ -1,5 +1,6 @@
 """Each planted fault must fail its own stage, and block the later ones. The runs share stages."""
 
+import itertools
 import json
 import os
 import shlex
@@ -11,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from titancheck.sft.pipeline import STAGES
+from titancheck.sft.recipe import STAGES
 from titancheck.sft.wordle.words import HELD_OUT
 
 FAULTS = Path(__file__).with_name("faults")
@@ -19,12 +20,12 @@ SMALL = ["--num-examples", "4", "--rollouts-per-example", "2"]
 SHIFTED = ["--", "--experimental.custom_import", "shifted_labels"]
 
 
-def sft(out, *arguments, **variables):
+def sft(out, *arguments, code=1, **variables):
     command = [sys.executable, "-m", "titancheck", "sft", str(out), "--backend", "cpu", *SMALL, *arguments]
     path = os.pathsep.join(filter(None, [str(FAULTS), os.environ.get("PYTHONPATH")]))
     env = {**os.environ, "PYTHONPATH": path, **variables}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
     assert not [p for p in psutil.process_iter(["cmdline"]) if str(out) in " ".join(p.info["cmdline"] or ())]
     return done.stdout
 
@@ -75,7 +76,7 @@ def test_evaluation_uses_no_secret_of_the_training_games(shifted):
 
 def test_a_rerun_reuses_every_stage_and_judges_again(out):
     printed = sft(out, "--thresholds", "reward=7", *SHIFTED)
-    assert [stage for stage in STAGES if f"PASSED {stage} (reused)" in printed] == list(STAGES)[:-1]
+    assert [stage for stage in STAGES if f"{stage} was reused" in printed] == list(STAGES)[:-1]
     assert "is under 7" in printed
 
 
@@ -98,6 +99,36 @@ def test_a_server_that_dies_fails_evaluate_and_was_sent_no_key(out):
     printed = sft(out, "--server-command", command, "--num-examples", "16", *SHIFTED, **keys)
     assert failed_stage(out) == ("evaluate", [])
     assert "the server was killed by signal 9 while vf-eval ran" in printed
-    headers = (out / "serve" / "test.log").read_text()
+    headers = (out / "evaluate/after/server.log").read_text()
     assert "Bearer none" in headers
     assert "of-the-user" not in headers
+
+
+@pytest.fixture(scope="module")
+def sums(tmp_path_factory):
+    """The output folder, and the arguments that train on 144 sums in Alpaca's form."""
+    folder = tmp_path_factory.mktemp("sums")
+    pairs = itertools.product(range(12), repeat=2)
+    rows = [{"instruction": f"What is {a} plus {b}?", "input": "", "output": f"{a + b}"} for a, b in pairs]
+    (folder / "sums.json").write_text(json.dumps(rows))
+    return folder / "out", "--data", str(folder / "sums.json"), "--", "--training.steps", "60"
+
+
+def test_until_says_what_was_not_judged(sums):
+    printed = sft(sums[0], "--until", "prepare", *sums[1:], code=0)
+    assert "whether the model learned was not judged" in printed
+
+
+def test_own_data_passes_on_held_out_rows(sums):
+    assert "the held-out loss goes from" in sft(*sums, code=0)
+
+
+def test_own_data_fails_at_a_rate_that_teaches_nothing(sums):
+    sft(*sums, "--optimizer.lr", "1e-7")
+    assert failed_stage(sums[0]) == ("gate", ["loss"])
+
+
+def test_shifted_labels_part_the_trainers_loss_from_the_servers(sums):
+    sft(*sums, *SHIFTED[1:])
+    stage, checks = failed_stage(sums[0])
+    assert (stage, checks[-1]) == ("gate", "agreement")

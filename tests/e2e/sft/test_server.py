@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,9 +35,8 @@ sys.exit(cli.main(sys.argv[1:]))
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     command = [sys.executable, "-c", MAKE_MODEL, "serve", "{model}", "--port={port}", "--device=cpu"]
-    with serving(
-        [*command, "--max-request-bytes=50000"], {}, folder / "tiny", folder / "log", 300
-    ) as running:
+    command.append("--max-request-bytes=50000")
+    with serving(command, {}, folder / "tiny", folder / "log", 300, threading.Event()) as running:
         yield running
 
 
@@ -78,7 +78,13 @@ def test_usage_and_the_length_limit(chat):
 def test_sampling_options(chat):
     assert text(chat()) == text(chat()) != text(chat(seed=2))
     greedy = text(chat(temperature=0))
-    assert greedy == text(chat(seed=2, top_p=1e-9)) == text(chat(seed=3, extra_body={"top_k": 1}))
+    assert greedy == text(chat(seed=2, top_p=0)) == text(chat(seed=3, extra_body={"top_k": 1}))
+
+
+def test_a_tokens_probability_depends_on_the_tokens_before_it_alone(server):
+    short, long = server.log_probabilities([5, 6, 7]), server.log_probabilities([5, 6, 7, 8])
+    assert (len(long), long[:2]) == (3, pytest.approx(short, abs=1e-4))
+    assert server.log_probabilities([9, 6, 7])[1] != pytest.approx(short[1], abs=1e-4)
 
 
 def test_a_stream_adds_up_to_the_reply(chat):

@@ -6,7 +6,7 @@ from titancheck import cli
 from titancheck.errors import UsageError
 from titancheck.sft.models import locate_model
 from titancheck.sft.recipe import load_recipe, shipped_recipes
-from titancheck.sft.training import trainer_config, training_case
+from titancheck.sft.training import layout_for, trainer_config
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -83,14 +83,39 @@ def test_the_commands_refuse_bad_usage_and_write_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("heads", "overrides", "replicated"),
-    [(3, [], True), (4, [], False), (3, ["--parallelism.data_parallel_shard_degree 2"], False)],
-)
-def test_a_llama_whose_heads_cannot_be_sharded_is_replicated(tmp_path, heads, overrides, replicated):
+def llama(folder, heads, **more):
     sizes = ["hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size", "max_position_embeddings"]
-    config = {"model_type": "llama", "num_attention_heads": heads, **dict.fromkeys(sizes, 24)}
-    (tmp_path / "model").mkdir()
-    (tmp_path / "model" / "config.json").write_text(json.dumps(config))
-    (arguments,) = training_case(load_recipe(overrides=overrides), tmp_path).override_args
-    assert ("--parallelism.data_parallel_replicate_degree" in arguments) == replicated
+    config = {"model_type": "llama", "num_attention_heads": heads, **dict.fromkeys(sizes, 24), **more}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("heads", "ngpu", "overrides", "ranks", "settings"),
+    [
+        (4, 2, [], 2, {}),
+        (3, 2, ["--training.local_batch_size 5"], 1, {"training.global_batch_size": 10}),
+        (2, 4, [], 4, {"parallelism.data_parallel_replicate_degree": 2}),
+        (3, 2, ["--parallelism.data_parallel_shard_degree 2"], 2, {}),
+    ],
+)
+def test_a_llama_whose_heads_cannot_be_sharded_never_gets_ddp(
+    tmp_path, heads, ngpu, overrides, ranks, settings
+):
+    layout = layout_for(load_recipe(flags={"ngpu": ngpu}, overrides=overrides), llama(tmp_path, heads))
+    assert (layout.ranks, layout.settings) == (ranks, settings)
+
+
+def test_a_tied_model_is_not_split_by_a_pipeline(tmp_path):
+    recipe = load_recipe(overrides=["--parallelism.pipeline_parallel_degree 2"])
+    with pytest.raises(UsageError, match="Use another layout"):
+        layout_for(recipe, llama(tmp_path, 4, tie_word_embeddings=True))
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [({}, "wordle"), ({"data": "d.json"}, None), ({"data": "d.json", "env": "wordle"}, "wordle")],
+)
+def test_own_data_is_judged_on_its_own_rows_unless_an_environment_is_named(flags, env):
+    recipe = load_recipe(flags=flags)
+    assert (recipe.env, "loss_drop" in recipe.thresholds) == (env, env is None)

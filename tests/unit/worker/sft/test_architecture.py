@@ -1,6 +1,6 @@
 import pytest
 
-from titancheck.worker.sft.architecture import model_arguments
+from titancheck.worker.sft.architecture import shape_of
 
 LLAMA = {
     "model_type": "llama",
@@ -16,15 +16,15 @@ LLAMA = {
 @pytest.mark.parametrize(("dim", "inner"), [(576, 1536), (2048, 8192), (4096, 14336), (64, 7)])
 def test_torchtitans_formula_gives_the_inner_size(dim, inner):
     shape = {"hidden_size": dim, "intermediate_size": inner, "num_attention_heads": 8}
-    _, args = model_arguments(LLAMA | shape)
+    _, args = shape_of(LLAMA | shape)
     unrounded = int(args["ffn_dim_multiplier"] * int(2 * 4 * dim / 3))
     assert -(-unrounded // args["multiple_of"]) * args["multiple_of"] == inner
 
 
 @pytest.mark.parametrize("rope", [{"rope_theta": 5.0}, {"rope_parameters": {"rope_theta": 5.0}}])
 def test_plain_rope_in_either_spelling(rope):
-    name, args = model_arguments(LLAMA | rope)
-    assert (name, args["rope_theta"], args["rope_scaling_args"]) == ("llama3", 5.0, {"scaling_factor": 1.0})
+    name, args = shape_of(LLAMA | rope)
+    assert (name, args["rope_theta"], args["scaling_factor"]) == ("llama3", 5.0, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -38,4 +38,4 @@ def test_plain_rope_in_either_spelling(rope):
 )
 def test_what_torchtitan_cannot_build_is_named(change, words):
     with pytest.raises(ValueError, match=words):
-        model_arguments(LLAMA | change)
+        shape_of(LLAMA | change)
