@@ -19,6 +19,7 @@ COMMANDS = {
     "list": "list the cases of a cases file",
     "verify": "hold one config to every check that applies",
     "bisect": "find the first commit at which a check fails, or the numbers move",
+    "explore": "search combinations of features for faults",
     "baseline": "record or compare loss and gradient-norm curves",
     "preflight": "validate a config, the environment or a scenario",
     "triage": "say why the runs in these logs failed",
@@ -27,7 +28,7 @@ COMMANDS = {
     "serve": "serve a Hugging Face folder over OpenAI's chat API",
     "init": "write a base config, cases, settings and a CI workflow",
 }
-_TRAINING = ("run", "verify", "baseline", "sft")
+_TRAINING = ("run", "verify", "baseline", "sft", "explore")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,13 +1,13 @@
 """verify --shrink: checks a production config at its full size, and makes small twins of it to train."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from titancheck.cases.arguments import Override, flags_for, to_argv
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.loading import Suite, validate
+from titancheck.cases.writing import cases_file
 from titancheck.errors import UsageError
 from titancheck.files import write_own
 from titancheck.plan import memory, twins
@@ -63,31 +63,9 @@ def suite_for(
     unshown = [*standing_in.unshown, *(f"{' with '.join(one)}, for want of ranks" for one in sorted(apart))]
     notes = [f"the twins cannot show {what}" for what in (*unshown, _ALWAYS_UNSHOWN)]
     with writing_to(out):
-        write_own(out / FILE_NAME, redact(_cases_file(cases, path, fields)), SIGNATURE)
+        write_own(out / FILE_NAME, redact(cases_file(cases, path, SIGNATURE)), SIGNATURE)
     _say(f"to keep the twins, commit {out / FILE_NAME}, and run it with --cases")
     return Suite(tuple(cases)), notes
-
-
-def _cases_file(cases: Sequence[OverrideDefinitions], base: Path, fields: Mapping[str, Value]) -> str:
-    lines = [
-        f'"""{SIGNATURE}. Run it from the folder in which that ran."""',
-        *("", "from pathlib import Path", "", "from titancheck import OverrideDefinitions", ""),
-        f"BASE_CONFIG = Path({os.path.relpath(base)!r}).absolute()",
-        *("", "", "def generate_smoke_tests():", "    return ["),
-    ]
-    for case in cases:
-        flags = [f"                    {flag!r}," for flag in case.override_args[0]]
-        named = {"ngpu": case.ngpu, "stack": case.stack, **fields}
-        values = [repr(case.test_descr), repr(case.test_name), *(f"{k}={v!r}" for k, v in named.items())]
-        lines += [
-            "        OverrideDefinitions(",
-            "            [",
-            "                [",
-            *flags,
-            "                ]",
-        ]
-        lines += ["            ],", *(f"            {value}," for value in values), "        ),"]
-    return "\n".join([*lines, "    ]", ""])
 
 
 def _say(text: str) -> None:

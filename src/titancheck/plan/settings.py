@@ -74,7 +74,7 @@ class Settings:
     config_path: Path | None = _setting(None, "the base config (default: a tiny one)")
     cases: Path | None = _setting(None, "a Python file with generate_smoke_tests()")
     ngpu: Count | None = _setting(
-        None, "leave out cases of more ranks; for verify and preflight, the ranks (default: 2)"
+        None, "leave out cases of more ranks; for verify, explore and preflight, the ranks (default: 2)"
     )
     nnodes: Count = _setting(1, "how many nodes the ranks are spread over")
     launcher: str | None = _setting(
@@ -106,6 +106,8 @@ class Settings:
     known_defects: Paths = _setting((), "TOML files with known defects of your own")
     plugins: Names = _setting((), "modules or .py files that add checks or launchers")
     scenarios: Path | None = _setting(None, "a TOML file of hardware scenarios")
+    explore_with: Names = _setting((), "further features for explore, each as KEY=VALUE")
+    explore_without: Names = _setting((), "features that explore leaves out, by name or pattern")
 
     @property
     def has_other_side(self) -> bool:

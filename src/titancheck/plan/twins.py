@@ -47,7 +47,7 @@ def ranks_of(layout: Layout) -> int:
 def layouts(on: Layout, most_ranks: int) -> list[Layout]:
     """All dimensions at once if they fit. Otherwise a few layouts that cover each pair that can fit."""
     subsets = (one for size in range(len(on), -1, -1) for one in itertools.combinations(on, size))
-    legal = [one for one in subsets if ranks_of(one) <= most_ranks and _is_legal(one)]
+    legal = [one for one in subsets if ranks_of(one) <= most_ranks and is_legal(one)]
     chosen, missing = list[Layout](), {part for one in legal for part in parts(one)}
     while missing:
         chosen.append(max(legal, key=lambda one: len(missing & parts(one))))
@@ -60,7 +60,7 @@ def parts(layout: Layout) -> set[Layout]:
     return {part for size in (1, 2) for part in itertools.combinations(layout, size)}
 
 
-def _is_legal(layout: Collection[str]) -> bool:
+def is_legal(layout: Collection[str]) -> bool:
     lenders = {"dp_shard", "cp"} if "etp" in layout else {"dp_shard", "cp", "tp"}
     return ("ep" not in layout or bool(lenders.intersection(layout))) and (
         "etp" not in layout or "tp" in layout

@@ -86,3 +86,5 @@ class Results:
     spared: tuple[str, ...] = ()  # not run, because --changed-since found that no change affects them
     left_out: int = 0  # cases that -k, -m or --lf dropped
     merged_from: tuple[str, ...] = ()  # the folders, if `titancheck report` wrote these results
+    # From `explore`, for two features: passed, failed, known_defect, unsupported or not_tried.
+    grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

@@ -23,6 +23,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 MOST_CARDS = 25  # further failures are still in the grid, with all their details
 MOST_COLUMNS = 16  # likewise, an open row shows every check
 SIGNS = {"passed": "✓", "failed": "✕", "flaky": "↻", "known_defect": "!", "blocked": "⊘", "not_run": "–"}
+PAIR_SIGNS = {"passed": "✓", "failed": "✕", "known_defect": "!", "unsupported": "⊘", "not_tried": "·"}
 _SQUARES = {"G": ("green", "right place"), "Y": ("yellow", "wrong place"), "X": ("grey", "not in the word")}
 
 
@@ -45,7 +46,8 @@ def render(results: Results, folder: Path) -> str:
     cases = sorted(results.cases, key=lambda case: STATUSES.index(case.status))
     script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
     templates = environment()
-    templates.globals |= {"signs": SIGNS, "repro": lambda case: repro_command(case, folder)}
+    templates.globals |= {"signs": SIGNS, "pair_signs": PAIR_SIGNS}
+    templates.globals |= {"repro": lambda case: repro_command(case, folder)}
     checks = Counter(check.name for case in results.cases for check in case.checks)
     unit = "slot" if results.environment.get("backend") == "cpu" else "device"
     return templates.get_template("report.html").render(

@@ -29,6 +29,7 @@ from titancheck.plan.fingerprint import declared
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.planning import Plan, make_plan
 from titancheck.plan.preflight import Candidate, Inspector, Review, check_environment, refuse, review_configs
+from titancheck.plan.preflight.config import draft_of
 from titancheck.plan.preflight.environment import cann_version
 from titancheck.plan.settings import Settings
 from titancheck.plan.target import Stack, Target
@@ -43,7 +44,7 @@ from titancheck.runner.registry import Registry
 from titancheck.runner.scrubbing import scrub
 from titancheck.runner.trial import CaseTrial
 from titancheck.triage.signatures import load_signatures
-from titancheck.worker.protocol import ExportFindings, Inspections, read_spec
+from titancheck.worker.protocol import ExportFindings, Inspection, Inspections, read_spec
 from titancheck.worker.redact import remember
 
 
@@ -61,6 +62,16 @@ def describe_environment(target: Target, stacks: Sequence[Stack] = ()) -> dict[s
         "commits": commits_of(sources),
         "code": {source.name: declared(target, [source], None).parts["code"] for source in sources},
     }
+
+
+def _candidates(plan: Plan) -> list[Candidate]:
+    origin, ranks = f"case '{plan.name}'", plan.case.ngpu
+    return [
+        Candidate(
+            plan.config_path, run, ranks, origin, plan.stand_ins, plan.intents, not (at or plan.case.needs)
+        )
+        for at, run in enumerate(plan.runs)
+    ]
 
 
 class Session:
@@ -82,6 +93,7 @@ class Session:
         self._stages: set[str] = set()  # that are under way
         self._refusals: dict[str, UsageError] = {}  # by case, so that none that needs it tries it again
         self._reviews: dict[str, list[Review]] = {}  # of each case's runs
+        self._inspectors: dict[object, Inspector] = {}
         self.since, self._run_id = time.time(), run_id or uuid.uuid4().hex
         self._defects = load_defects(settings.known_defects)
         self._signatures = functools.cache(lambda: load_signatures(self.registry.signatures))
@@ -152,7 +164,7 @@ class Session:
         refuse(check_environment(self.target, self.stacks, self.out))
         with ThreadPoolExecutor(2) as threads:  # a stack takes seconds to import
             try:
-                for reviews in threads.map(self._review, alike.values()):
+                for reviews in threads.map(self.review, alike.values()):
                     self._reviews |= reviews
             except BaseException:
                 self.engines.cancel.set()
@@ -247,27 +259,24 @@ class Session:
         if self._other:
             self._other.close()
 
-    def _review(self, plans: Sequence[Plan]) -> dict[str, list[Review]]:
+    def review(self, plans: Sequence[Plan]) -> dict[str, list[Review]]:
         """For plans that one import of the stack can serve."""
-        stack, env, cwd = plans[0].stack, plans[0].env, plans[0].cwd
-        assert stack
-        ask = functools.partial(self.engines.ask, stack, env, cwd, answer=Inspections)
-        cache_dir = None if self.settings.no_cache else self.settings.cache_root
-        candidates = [
-            Candidate(
-                plan.config_path,
-                overrides,
-                plan.case.ngpu,
-                f"case '{plan.name}'",
-                plan.stand_ins,
-                plan.intents,
-                first_run=index == 0 and not plan.case.needs,
-            )
-            for plan in plans
-            for index, overrides in enumerate(plan.runs)
-        ]
-        reviews = iter(review_configs(Inspector(self.target, stack, ask, cache_dir, cwd, env), candidates))
+        candidates = [candidate for plan in plans for candidate in _candidates(plan)]
+        reviews = iter(review_configs(self._inspector(plans[0]), candidates))
         return {plan.name: [next(reviews) for _ in plan.runs] for plan in plans}
+
+    def inspect(self, plan: Plan) -> Inspection:
+        """What the stack makes of its first run's config."""
+        return self._inspector(plan).inspect([draft_of(_candidates(plan)[0])])[0]
+
+    def _inspector(self, plan: Plan) -> Inspector:
+        assert plan.stack
+        key = plan.stack, plan.cwd, frozenset(plan.env.items())
+        if key not in self._inspectors:
+            ask = functools.partial(self.engines.ask, plan.stack, plan.env, plan.cwd, answer=Inspections)
+            cache_dir = None if self.settings.no_cache else self.settings.cache_root
+            self._inspectors[key] = Inspector(self.target, plan.stack, ask, cache_dir, plan.cwd, plan.env)
+        return self._inspectors[key]
 
     def _attempts(self, plan: Plan, priority: float) -> CaseResult:
         assert plan.stack

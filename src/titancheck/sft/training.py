@@ -91,13 +91,14 @@ def layout_for(recipe: Recipe, model: Path) -> Layout:
 
 
 def training_suite(recipe: Recipe, layout: Layout, prepared: Path, stand_ins: Path) -> Suite:
-    model = prepared / "model"
+    model, config = prepared / "model", trainer_config(recipe)
+    # The trainer's own loader gives each batch its form, and the samples take the place of its rows.
+    corpus = {"training.dataset": "c4_test", "training.dataset_path": str(stand_ins / "corpus")}
     ours = {
         **layout.settings,
         **dict.fromkeys(("model.hf_assets_path", "checkpoint.initial_load_path"), str(model)),
         **dict.fromkeys(_SWITCHES, True),
-        # The trainer's own loader gives each batch its form, and the samples take the place of its rows.
-        **{"training.dataset": "c4_test", "training.dataset_path": str(stand_ins / "corpus")},
+        **(corpus if corpus.keys() & config.keys() else {}),
     }
     case = OverrideDefinitions(
         [[f"--debug.seed={recipe.seed}", *to_argv(recipe.overrides), *flags_for(ours)]],

@@ -77,6 +77,10 @@ class _Oracle:
         for name, router in named.items():
             if name.endswith(".router.gate"):
                 router.forward = functools.partial(self._route, name, router.forward)
+                # Up to transformers 5.12, DeepSeek's router gives logits, and its block chooses.
+                block = theirs[their_name(name, family).rpartition(".")[0]]
+                if choosing := getattr(block, "route_tokens_to_experts", None):
+                    block.route_tokens_to_experts = functools.partial(self._route, name, choosing)
         for name, module in theirs.items() if self.architecture.masks_documents else ():
             if name.endswith(".self_attn"):
                 module.register_forward_pre_hook(self._mask, with_kwargs=True)

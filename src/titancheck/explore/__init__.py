@@ -1,0 +1,1 @@
+"""The search for faults that need several features at once."""
