@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from titancheck.cli import main
 from titancheck.plan.expression import MissingFactError, holds, names_in
 from titancheck.plan.rules import Rule, rule_table, stack_rules
 from titancheck.plan.scenario_file import read_scenarios
@@ -74,7 +75,12 @@ def test_scope(version, platform, role, binds):
     assert rule.binds({"vllm": version}, platform, role) is binds
 
 
-def test_the_docs_hold_the_tables_that_preflight_rules_prints():
-    example = read_scenarios(PROJECT / "examples/afd/scenarios.toml").rules
-    for page, rules in (("docs/preflight.md", stack_rules()), ("examples/afd/README.md", example)):
-        assert f"\n\n{rule_table(rules)}\n\n" in (PROJECT / page).read_text("utf-8") + "\n"
+def test_the_example_holds_the_table_that_preflight_rules_prints():
+    rules = read_scenarios(PROJECT / "examples/afd/scenarios.toml").rules
+    assert f"\n\n{rule_table(rules)}\n\n" in (PROJECT / "examples/afd/README.md").read_text("utf-8") + "\n"
+
+
+def test_preflight_prints_every_rule_of_the_stacks(capsys):
+    assert main(["preflight", "--rules"]) == 0
+    printed = capsys.readouterr().out
+    assert [rule.name for rule in stack_rules() if f"| `{rule.name}` |" not in printed] == []
