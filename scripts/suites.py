@@ -1,4 +1,4 @@
-"""Rewrites the table of upstream's cases in docs/suites.md, from a checkout of torchtitan."""
+"""Rewrites docs/suites.md's table of the upstream cases that cannot run everywhere, from a checkout."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,9 @@ def current(page: str, checkout: Path) -> str:
     for suite in SUITES:
         by_stack = [upstream_cases(checkout, "cpu", npu_stack=npu, suite=suite) for npu in (False, True)]
         for plain, patched in zip(*by_stack, strict=True):
-            second = "the same" if where(patched) == where(plain) != "anywhere" else where(patched)
+            if where(plain) == where(patched) == "anywhere":
+                continue
+            second = "the same" if where(patched) == where(plain) else where(patched)
             rows.append(f"| {suite} | `{plain.test_name}` | {plain.ngpu} | {where(plain)} | {second} |")
     return re.sub(r"(?s)(?<=<!-- cases -->\n).*(?=<!-- /cases -->)", lambda _: "\n".join(rows) + "\n", page)
 
