@@ -2,10 +2,13 @@
 
 python benchmarks/sft_pretrained.py OUT
 
-Three steps teach it little, so the gate is not expected to pass; every stage before it must.
+Four steps teach it little, so its loss need not fall far enough. Every other check must pass.
 """
 
+import itertools
+import json
 import sys
+import tempfile
 from pathlib import Path
 
 from titancheck import cli
@@ -13,16 +16,26 @@ from titancheck.errors import ExitCode
 from titancheck.report import store
 
 OPTIONS = """
---backend cpu --model HuggingFaceTB/SmolLM2-135M-Instruct --games 12 --num-examples 2 --rollouts-per-example 1
--- --training.steps 3 --training.seq_len 256 --optimizer.lr 1e-4 --lr_scheduler.warmup_steps 1
+--backend cpu --model HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 8
+-- --training.steps 4 --training.seq_len 64 --optimizer.lr 1e-4 --lr_scheduler.warmup_steps 1
 """
+SUMS = [
+    {"instruction": f"What is {a} plus {b}?", "input": "", "output": f"{a} plus {b} is {a + b}."}
+    for a, b in itertools.product(range(12), repeat=2)
+]
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    if (code := cli.main(["sft", sys.argv[1], *OPTIONS.split()])) not in (ExitCode.PASSED, ExitCode.FAILED):
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "sums.json")).write_text(json.dumps(SUMS))
+        code = cli.main(["sft", sys.argv[1], f"--data={data}", *OPTIONS.split()])
+    if code not in (ExitCode.PASSED, ExitCode.FAILED):
         sys.exit(code)
-    *stages, _ = store.load(Path(sys.argv[1])).cases
-    passed = [stage.name for stage in stages if stage.status == "passed"]
-    print(f"{len(passed)} of the {len(stages)} stages before the gate pass")
-    sys.exit(len(passed) != len(stages))
+    passed = {
+        one.name
+        for stage in store.load(Path(sys.argv[1])).cases
+        for one in stage.checks
+        if one.status == "passed"
+    }
+    sys.exit("agreement" not in passed)  # the last check, which runs only if every earlier stage passed

@@ -1,4 +1,4 @@
-"""How far two correct runs may differ. docs/checks.md has the measurements behind the margins."""
+"""How far two correct runs may differ. docs/performance.md has the measurements behind the margins."""
 
 from dataclasses import dataclass
 

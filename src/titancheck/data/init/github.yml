@@ -127,6 +127,35 @@ jobs:
             out/**/*.log
             out/**/repro.sh
 
+  # Searches combinations of features, in another order each night.
+  explore:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: |
+          pip install "${TITANCHECK_SOURCE:?set this repository variable to a git URL or wheel of titancheck}"
+          pip install "titancheck[cpu]"
+      - name: Explore
+        run: titancheck explore out --backend cpu --minutes 30 --seed "$GITHUB_RUN_NUMBER"
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: titancheck-explore
+          overwrite: true
+          path: |
+            out/found.py
+            out/results.json
+            out/report.html
+            out/**/*.log
+
   # Keeps the results of the last 200 runs, and draws history.html from them.
   history:
     needs: [nightly, device]

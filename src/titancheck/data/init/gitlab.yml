@@ -82,6 +82,25 @@ titancheck-nightly:
       - out/**/*.log
       - out/**/repro.sh
 
+# Searches combinations of features, in another order each night.
+titancheck-explore:
+  extends: .titancheck
+  timeout: 1 hour
+  variables:
+    RUNNER_SCRIPT_TIMEOUT: 50m
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - python3 -m pip install "titancheck[cpu]"
+    - titancheck explore out --backend cpu --minutes 30 --seed "$CI_PIPELINE_IID"
+  artifacts:
+    when: always
+    paths:
+      - out/found.py
+      - out/results.json
+      - out/report.html
+      - out/**/*.log
+
 # Keeps the results of the last 200 runs, and draws history.html from them.
 titancheck-history:
   extends: .titancheck
