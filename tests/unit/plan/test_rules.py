@@ -46,6 +46,15 @@ def test_nothing_else_is_a_condition(text):
         names_in(text)
 
 
+def test_logic_gives_true_or_false():
+    assert holds("(a or b) + (a and b) == 2", {"a": 4, "b": 8})
+
+
+def test_a_huge_text_is_an_arithmetic_error():
+    with pytest.raises(ArithmeticError, match="too long"):
+        holds("name * 99999999999 == ''", {"name": "llama"})
+
+
 def test_a_missing_fact_is_not_false():
     assert holds("a.b == true or unread", {"a.b": True})
     with pytest.raises(MissingFactError, match="unread"):
