@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from titancheck.environ import environment
 from titancheck.errors import UsageError
 
 # A git hook sets these for the repository that it serves, which need not be the stack's.
@@ -170,7 +171,7 @@ def commits_of(sources: Sequence[Path]) -> dict[str, str]:
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[bytes]:
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    env = {name: value for name, value in environment().items() if name not in _HOOK_VARIABLES}
     env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
     if index:
         env["GIT_INDEX_FILE"] = str(index)

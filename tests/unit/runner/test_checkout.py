@@ -152,3 +152,15 @@ def test_the_base_is_imported_from_its_own_tree_and_the_checkout_is_untouched(re
         assert (base.root / "data.txt").exists() and not (base.root / "stack/new.py").exists()
     assert not base.root.exists() and os.environ["PYTHONPATH"] == ("" if inside else repo.name)
     assert digest_paths([repo, *sorted((repo / ".git").iterdir())]) == before
+
+
+def test_git_runs_while_pytest_removes_its_variable(repo, monkeypatch):
+    class Changing(os._Environ):
+        def __iter__(self):
+            names = list(super().__iter__())
+            self.pop("PYTEST_CURRENT_TEST", None)  # as the main thread does between two items
+            return iter(names)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os.environ, "__class__", Changing)
+        assert find_base([repo / "stack"], "HEAD")[0].root == repo
