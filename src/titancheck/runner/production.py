@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,13 +33,13 @@ class Production(contextlib.AbstractContextManager["Production"]):
         cache = None if settings.no_cache else settings.cache_root
         ask = functools.partial(self._ask, answer=Inspections)
         self._inspector = Inspector(host, stack, ask, cache, Path.cwd(), env)
-        self._candidate = Candidate(
-            path, overrides, 0, "command line", stand_ins(settings.cache_root), first_run=True
-        )
+        self._scratch = tempfile.TemporaryDirectory(prefix="titancheck-")
+        generated = stand_ins(cache or Path(self._scratch.name))
+        self._candidate = Candidate(path, overrides, 0, "command line", generated, first_run=True)
 
     def __enter__(self) -> "Production":
         with contextlib.ExitStack() as undo:
-            undo.callback(self._engines.close)
+            undo.push(self)
             (inspection,) = self._inspector.inspect([draft_of(self._candidate)])
             if not inspection.resolved or inspection.refusal:
                 refuse(self.review(1).problems)
@@ -49,6 +50,7 @@ class Production(contextlib.AbstractContextManager["Production"]):
 
     def __exit__(self, *_: object) -> None:
         self._engines.close()
+        self._scratch.cleanup()
 
     def review(self, ranks: int) -> Review:
         return review_configs(self._inspector, [replace(self._candidate, ranks=ranks)])[0]
