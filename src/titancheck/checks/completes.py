@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from titancheck.checks.trial import changes, kinds_of, plotted, some
+from titancheck.checks.trial import changes, plotted
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
+from titancheck.wording import kinds_of, some
 from titancheck.worker.protocol import Building, Built, End, Error, Exit, Resolved, Start, Step
 
 

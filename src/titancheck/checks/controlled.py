@@ -14,12 +14,12 @@ from titancheck.checks.trial import (
     needs_steps,
     plotted,
     reference_layout,
-    some,
     trained,
     worst,
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import End, Fusion, Intents, ParityProbe
 
 STEPS = 3

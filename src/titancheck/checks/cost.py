@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from titancheck.checks.changes import Changes, obstacle
-from titancheck.checks.trial import Check, Trial, Variant, always, changes, kinds_of, trained
+from titancheck.checks.trial import Check, Trial, Variant, always, changes, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import kinds_of
 from titancheck.worker.protocol import Cost, Intents, Step
 
 STEPS = 4  # the first also builds the optimizer's state, and is not counted

@@ -7,19 +7,10 @@ from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.replicas import added_up, whole_checksums
-from titancheck.checks.trial import (
-    Check,
-    Trial,
-    Variant,
-    changes,
-    kinds_of,
-    needs_steps,
-    require_transformers,
-    some,
-    trained,
-)
+from titancheck.checks.trial import Check, Trial, Variant, changes, needs_steps, require_transformers, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import kinds_of, some
 from titancheck.worker.protocol import CompareExport, ExportFindings, Intents, Saved
 
 PROBES = ("final_weights",)

@@ -11,9 +11,10 @@ from titancheck.checks import controlled
 from titancheck.checks.controlled import Controlled, each_computation
 from titancheck.checks.findings import Findings, Flaws
 from titancheck.checks.noise import OF_A_SUM, STANDARD_ERRORS
-from titancheck.checks.trial import Check, always, kinds_of, needs_steps
+from titancheck.checks.trial import Check, always, needs_steps
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import kinds_of
 from titancheck.worker.protocol import Initial
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from titancheck.checks import defects
-from titancheck.checks.trial import Check, Trial, always, needs_steps, some, trained, worst
+from titancheck.checks.trial import Check, Trial, always, needs_steps, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Checksums, State
 
 

@@ -17,11 +17,11 @@ from titancheck.checks.trial import (
     needs_steps,
     plotted,
     reference_layout,
-    some,
     trained,
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Built, Document, End, Intents, LoaderStateChanged, Start, Step
 
 PROBES = ("batches", "state", "optimizer")

@@ -1,7 +1,6 @@
 """What a check is, and what it may ask of the runner."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -137,15 +136,6 @@ def changes(who: str, records: Records, known: Records | None = None) -> list[st
     made = [one for one in (records.resolved.changes if records.resolved else ()) if one not in before]
     listed = "; ".join(f"{one.key} = {one.after}, not {one.before}" for one in made)
     return [f"{who} ran with {listed}"] if made else []
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def kinds_of(names: Iterable[str]) -> list[str]:
-    """One name for all layers, or those of the first few would hide the rest."""
-    return list(dict.fromkeys(re.sub(r"\.\d+(?=\.|$)", ".*", name) for name in names))
 
 
 def plotted(curve: Mapping[int, float]) -> dict[str, list[Any]]:

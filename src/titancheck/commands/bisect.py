@@ -15,7 +15,7 @@ from titancheck.errors import ExitCode, UsageError
 from titancheck.plan.backend import find_target
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.settings import flags_of, load_settings
-from titancheck.report.clean import clean_text, inert
+from titancheck.report.clean import show
 from titancheck.report.store import load
 from titancheck.runner.base import BaseTree, find_base, own_clone
 from titancheck.runner.halving import first_bad
@@ -55,17 +55,17 @@ class _Search:
         self._sought = ""
 
     def run(self, commits: list[str]) -> int:
-        _say(f"{len(commits)} commits follow {self._title(self._good)}")
+        show(f"{len(commits)} commits follow {self._title(self._good)}")
         last = self._verify(commits[-1], self._args.checks)
         if last.refusal:
             raise UsageError(f"{self._title(commits[-1])} cannot run: {last.refusal}")
         if not last.failed:
-            _say(f"every check passes at {self._title(commits[-1])}")
+            show(f"every check passes at {self._title(commits[-1])}")
             return ExitCode.PASSED
         self._sought = next(name for name in ("completes", "unchanged", *last.failed) if name in last.failed)
         if last.failed[self._sought].data.get("place") == "completes":
             raise UsageError(f"{self._title(self._good)} cannot run: {last.failed[self._sought].detail}")
-        _say(f"{self._title(commits[-1])}: {self._sought} fails")
+        show(f"{self._title(commits[-1])}: {self._sought} fails")
         suspects = first_bad(commits, self._is_bad)
         if suspects[0] == commits[0] and self._sought != "unchanged" and self._is_bad(self._good):
             raise UsageError(
@@ -78,9 +78,9 @@ class _Search:
         outcome = self._verify(commit, self._sought)
         crash = outcome.failed.get("completes") if self._sought != "completes" else None
         if why := outcome.refusal or (crash.detail.partition("\n")[0] if crash else ""):
-            _say(f"{self._title(commit)}: stepped over, since it cannot run: {why}")
+            show(f"{self._title(commit)}: stepped over, since it cannot run: {why}")
             return None
-        _say(
+        show(
             f"{self._title(commit)}: {self._sought} {'fails' if self._sought in outcome.failed else 'passes'}"
         )
         return self._sought in outcome.failed
@@ -119,25 +119,21 @@ class _Search:
     def _conclude(self, suspects: list[str]) -> None:
         found, clone = suspects[-1], self._tree.clone
         verdict = self._outcomes[found].failed[self._sought]
-        _say(f"\n{verdict.detail}\nreport: {self._out(found) / 'report.html'}\n")
+        show(f"\n{verdict.detail}\nreport: {self._out(found) / 'report.html'}\n")
         if len(suspects) > 1:
-            _say(f"the change may be in one that cannot run: {', '.join(map(self._title, suspects[:-1]))}")
+            show(f"the change may be in one that cannot run: {', '.join(map(self._title, suspects[:-1]))}")
         # The lines are those that differ from GOOD, and earlier commits may have written some of them.
         lines = [
             f"{file}:{line}"
             for file, line in verdict.data.get("lines", ())
             if clone.author_of(file, line, found) in suspects
         ]
-        _say(f"first bad commit: {self._title(found)}")
-        _say(f"place: {verdict.data.get('place', self._sought)}")
-        _say(f"file: {', '.join((lines or clone.files_of(found))[:6])}")
+        show(f"first bad commit: {self._title(found)}")
+        show(f"place: {verdict.data.get('place', self._sought)}")
+        show(f"file: {', '.join((lines or clone.files_of(found))[:6])}")
 
     def _out(self, commit: str) -> Path:
         return Path(self._args.out, commit[:9]).absolute()
 
     def _title(self, commit: str) -> str:
         return f"{commit[:9]} ({self._tree.checkout.subject(commit)})"
-
-
-def _say(text: str) -> None:
-    print(inert(clean_text(text)), flush=True)

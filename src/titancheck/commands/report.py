@@ -10,7 +10,7 @@ from titancheck.errors import ExitCode, UsageError
 from titancheck.plan.settings import add_flags, load_settings
 from titancheck.report import comment, gate, markdown, store
 from titancheck.report.annotations import annotations
-from titancheck.report.clean import clean, clean_text, inert
+from titancheck.report.clean import clean, show
 from titancheck.report.index import write_index
 from titancheck.report.merge import merge
 from titancheck.report.model import Results
@@ -129,7 +129,7 @@ def _history(args: argparse.Namespace) -> int:
     tracks = history.tracks(runs)
     page = history_page.write(tracks, len(runs), args.out or Path("test_reports/history"))
     for track in (one for one in tracks if one.since):
-        print(inert(clean_text("\n  ".join(filter(None, [f"{track.name} {track.since}", track.bisect])))))
+        show("\n  ".join(filter(None, [f"{track.name} {track.since}", track.bisect])))
     print(f"history of {len(tracks)} cases in {len(runs)} runs: {shown(page)}")
     return ExitCode.PASSED
 

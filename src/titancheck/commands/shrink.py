@@ -16,7 +16,7 @@ from titancheck.plan.interpreter import find_stack
 from titancheck.plan.preflight import refuse
 from titancheck.plan.settings import Settings
 from titancheck.plan.standing_in import stand_ins_for
-from titancheck.report.clean import clean_text, inert
+from titancheck.report.clean import show
 from titancheck.report.write import writing_to
 from titancheck.runner.production import Production
 from titancheck.worker.protocol import Value
@@ -40,21 +40,21 @@ def suite_for(
         config, world = production.config, twins.least_world(production.config)
         review = production.review(world)
         for warning in review.warnings:
-            _say(f"warning: {warning}")
+            show(f"warning: {warning}")
         # Files are stood in for, and the real world may be any multiple of this one.
         refuse(one for one in review.problems if one.kind != "asset")
         fullest = max(production.weights(world), key=lambda one: memory.held(one, False))
-    _say(f"at its full size it builds on {world} ranks, the least that its degrees allow")
-    _say(f"the fullest then holds {memory.describe(fullest, False)}")
+    show(f"at its full size it builds on {world} ranks, the least that its degrees allow")
+    show(f"the fullest then holds {memory.describe(fullest, False)}")
 
     on, standing_in = twins.dimensions_on(config), stand_ins_for(config, target.backend)
     layouts = twins.layouts(on, settings.ngpu or min(len(target.devices) or MOST_RANKS, MOST_RANKS))
     cases = []
     for layout in layouts:
         twin = twins.twin_for(layout, config, production.model, standing_in.settings)
-        _say(f"twin {twin.name} has {twin.ranks} ranks, and changes:")
+        show(f"twin {twin.name} has {twin.ranks} ranks, and changes:")
         for key, value in twin.settings.items():
-            _say(f"  {key}: {json.dumps(config[key])} to {json.dumps(value)}")
+            show(f"  {key}: {json.dumps(config[key])} to {json.dumps(value)}")
         flags = [*to_argv(overrides), *flags_for(twin.settings)]
         about = f"{path.stem}, shrunk"
         cases.append(OverrideDefinitions([flags], about, twin.name, twin.ranks, stack=stack.name, **fields))
@@ -64,7 +64,7 @@ def suite_for(
     notes = [f"the twins cannot show {what}" for what in (*unshown, _ALWAYS_UNSHOWN)]
     with writing_to(out):
         write_own(out / FILE_NAME, redact(_cases_file(cases, path, fields)), SIGNATURE)
-    _say(f"to keep the twins, commit {out / FILE_NAME}, and run it with --cases")
+    show(f"to keep the twins, commit {out / FILE_NAME}, and run it with --cases")
     return Suite(tuple(cases)), notes
 
 
@@ -88,7 +88,3 @@ def _cases_file(cases: Sequence[OverrideDefinitions], base: Path, fields: Mappin
         ]
         lines += ["            ],", *(f"            {value}," for value in values), "        ),"]
     return "\n".join([*lines, "    ]", ""])
-
-
-def _say(text: str) -> None:
-    print(inert(clean_text(text)), flush=True)

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import pytest
 
+from titancheck.wording import ranks_named
+
 # Beside pytest's passed, failed and skipped: the rank has not finished the phase, or is gone.
 STUCK, SILENT = "stuck", "silent"
 _GRAVITY = (SILENT, "failed", STUCK, "skipped", "passed")
@@ -34,17 +36,14 @@ def merge(outcomes: Mapping[int, Outcome]) -> Outcome:
     everyone = len(groups[first.summary]) == len(outcomes)
     if first.status == "skipped" and everyone:
         return first
-    summary = f"{_named(groups[first.summary])}: {first.summary}"
+    summary = f"{ranks_named(sorted(groups[first.summary]))}: {first.summary}"
     parts = [
-        f"--- {_named(ranks)} ---\n{outcomes[ranks[0]].detail or text}" for text, ranks in groups.items()
+        f"--- {ranks_named(sorted(ranks))} ---\n{outcomes[ranks[0]].detail or text}"
+        for text, ranks in groups.items()
     ]
     if first.status == "skipped":
         return Outcome("skipped", summary, xfail=first.xfail)
     return Outcome("failed", summary, "\n\n".join([summary, *parts]))
-
-
-def _named(ranks: list[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(ranks)))}"
 
 
 def rewrite(report: pytest.TestReport, outcomes: Mapping[int, Outcome], own_rank: int) -> None:

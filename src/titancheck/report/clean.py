@@ -66,3 +66,7 @@ def _walk(value: Any, mask: Callable[[str], str]) -> Any:
         names = [field.name for field in fields(value) if field.name != "status"]
         return replace(value, **{name: _walk(getattr(value, name), mask) for name in names})
     return _walk(str(value), mask)
+
+
+def show(text: str) -> None:
+    print(inert(clean_text(text)), flush=True)

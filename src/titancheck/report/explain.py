@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from titancheck import wording
 from titancheck.checks.verdict import Verdict
 from titancheck.report import gate
 from titancheck.report.model import CaseResult, Results
@@ -236,8 +237,7 @@ def stacks(results: Results) -> dict[str, Mapping[str, Any]]:
 
 
 def some(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return wording.some(list(names), most)
 
 
 def table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:

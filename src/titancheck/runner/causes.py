@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
 from titancheck.triage.diagnosis import Diagnosis
+from titancheck.wording import some
 from titancheck.worker.protocol import DataEnded, Misfit, Step
 
 RECORDED = "recorded"  # in place of the name of a signature

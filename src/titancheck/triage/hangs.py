@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from titancheck.triage.diagnosis import Diagnosis
+from titancheck.wording import ranks_named
 
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
@@ -48,7 +49,7 @@ def diagnose_hang(dumps: Mapping[int, str], why: str) -> Diagnosis:
             return Diagnosis("communication", f"{why}: {where}", advice, chain=chain, signature="hang")
         advice = "No rank waits for another. If the run is only slow, raise --timeout or --hang-timeout."
         return Diagnosis("unknown", f"{why}: {where}", advice, chain=chain, signature="hang")
-    names = f"rank{'s' * (len(waiting) > 1)} {', '.join(map(str, waiting[:8]))}"
+    names = ranks_named(waiting[:8])
     cause = (
         f"{why}: rank {rank} {_place(stacks[rank])}, "
         f"and left {names} waiting {_place(stacks[waiting[0]]).removeprefix('is ')}"

@@ -11,9 +11,10 @@ from titancheck.checks.comparison.origin import LOSS, describe, first_module, fi
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
 from titancheck.checks.defects import Defect, gone
 from titancheck.checks.noise import FLOAT32, SMALLEST_SCALE_SEEN
-from titancheck.checks.trial import LaunchFailed, some
+from titancheck.checks.trial import LaunchFailed
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 
 # A signature's pattern, and the field of the probe with which both sides do without what it matches.
 _TAKEN_OUT = {"wrong_gradients": "without", "wrong_backward": "detached", "wrong_forward": "zeroed"}

@@ -8,8 +8,8 @@ from titancheck.checks.comparison.compare import LOGITS, SCALARS, SCALE, Compari
 from titancheck.checks.comparison.origin import first_module
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, tokens_by_step
 from titancheck.checks.noise import OF_A_SUM
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Tensors
 
 _HINTS = {

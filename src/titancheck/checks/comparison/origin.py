@@ -10,8 +10,8 @@ from pathlib import Path
 from titancheck.checks.comparison.compare import SCALE, Comparison
 from titancheck.checks.comparison.tensors import Digest, digests
 from titancheck.checks.noise import OF_A_SUM
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import GIVEN, INCOMING, Operator, Tensors
 
 LOSS = "the loss"

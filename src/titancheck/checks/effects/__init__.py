@@ -3,9 +3,10 @@
 from titancheck.checks import controlled
 from titancheck.checks.effects import model, steps, types
 from titancheck.checks.findings import Findings
-from titancheck.checks.trial import Check, Trial, always, is_asked_for, needs_steps, some, trained, worst
+from titancheck.checks.trial import Check, Trial, always, is_asked_for, needs_steps, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Declared, Start, Update
 
 

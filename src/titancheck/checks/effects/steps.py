@@ -9,8 +9,8 @@ from titancheck.checks.effects.definitions import DECAYS, AdamState, bias_update
 from titancheck.checks.findings import Findings, Flaws
 from titancheck.checks.metrics import Span, gradient_norms, norm_tolerance
 from titancheck.checks.noise import BFLOAT16, FLOAT32, OF_A_SUM
-from titancheck.checks.trial import some
 from titancheck.launch.records import RankRecords, Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Adam, Declared, Schedule, Start, Step, Update
 
 

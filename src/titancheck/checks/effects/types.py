@@ -3,8 +3,8 @@
 import numpy as np
 
 from titancheck.checks.findings import Findings
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Declared, Saved, Update
 
 _ONLY_IN_FLOAT32 = 0x1FFF  # the low bits, which neither 16-bit type has

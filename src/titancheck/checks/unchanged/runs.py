@@ -10,8 +10,9 @@ from titancheck.checks.comparison.compare import differs, distance
 from titancheck.checks.data import samples
 from titancheck.checks.findings import described
 from titancheck.checks.replicas import whole_checksums
-from titancheck.checks.trial import Trial, some
+from titancheck.checks.trial import Trial
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Declared, Start, State, Step, Update, Validation
 
 _DRIFTING = ("loss", "largest rank's loss", "validation loss")  # rounding moves these, though not far
