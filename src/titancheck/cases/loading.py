@@ -4,7 +4,6 @@ import graphlib
 import importlib.util
 import re
 import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 from titancheck.cases.arguments import parse_overrides
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
-from titancheck.worker.case_lists import builders
+from titancheck.worker.case_lists import builders, describe_error, is_a_list_of_cases
 from titancheck.worker.checkout import root_of
 from titancheck.worker.protocol import Intents
 
@@ -102,7 +101,7 @@ def suite_of(module: ModuleType, suite: str | None = None) -> Suite:
         raise UsageError(f"{path}: {error}") from None
     for build in map(known.__getitem__, chosen):
         built = users_code(path, build)
-        if not isinstance(built, list | tuple) or not all(hasattr(case, "override_args") for case in built):
+        if not is_a_list_of_cases(built):
             raise UsageError(f"{path}: {build.__name__}() must return a list of OverrideDefinitions.")
         cases += built
     try:
@@ -197,8 +196,4 @@ def users_code(path: Path, call: Callable[[], Any]) -> Any:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        line = lines[-1] if lines else getattr(error, "lineno", None) or 1
-        raise UsageError(f"{path}:{line}: {type(error).__name__}: {error}. Correct that line.") from None
+        raise UsageError(f"{describe_error(path, error)}. Correct that line.") from None

@@ -17,16 +17,16 @@ from titancheck.plan.code import Code, Pattern, holds
 from titancheck.plan.document import Document
 from titancheck.plan.rules import Condition, Versions
 from titancheck.strict import Name, Strict, format_up_to, one_of
+from titancheck.worker.protocol import DEGREES
 
 SHIPPED = Path(__file__).parent.parent / "data" / "known_defects.toml"
-_DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
-_FACTS = (*_DEGREES, "backend", "uses_npu", "ranks", "torch", "module", "config")  # and the config's keys
+_FACTS = (*DEGREES, "backend", "uses_npu", "ranks", "torch", "module", "config")  # and the config's keys
 _AS_TEXT = "text."  # before a fact's name: its value, or each of its values, as lower-case text
 
 
 def _factor(factor: str | float) -> str:
     for part in str(factor).split("/", 1):
-        if part not in (*_DEGREES, "tokens", "accumulation") and not re.fullmatch(
+        if part not in (*DEGREES, "tokens", "accumulation") and not re.fullmatch(
             r"\d*\.?\d*[1-9][\d.]*", part
         ):
             raise ValueError("Write a degree, tokens, accumulation or a number, or a quotient of two.")

@@ -169,10 +169,10 @@ def _check_memory(
         if any(one.kind != "asset" for one in found):
             return []
         weights = production.weights(ranks)
-    fullest = max(weights, key=lambda one: memory.held(one, on_host))
-    need, what = memory.held(fullest, on_host), "a device"
+    fullest = max(weights, key=lambda one: one.held(on_host))
+    need, what = fullest.held(on_host), "a device"
     if on_host or not room:
-        need = sum(memory.held(one, on_host) for one in weights) * ranks // len(weights)
+        need = sum(one.held(on_host) for one in weights) * ranks // len(weights)
         room, what = host.usable_megabytes() << 20, "this host"
     more["memory"] = {"ranks": ranks, "needed": need, "available": int(room), **vars(fullest)}
     del more["memory"]["refusal"]

@@ -43,7 +43,7 @@ def suite_for(
             show(f"warning: {warning}")
         # Files are stood in for, and the real world may be any multiple of this one.
         refuse(one for one in review.problems if one.kind != "asset")
-        fullest = max(production.weights(world), key=lambda one: memory.held(one, False))
+        fullest = max(production.weights(world), key=lambda one: one.held(by_the_host=False))
     show(f"at its full size it builds on {world} ranks, the least that its degrees allow")
     show(f"the fullest then holds {memory.describe(fullest, False)}")
 

@@ -13,12 +13,6 @@ def gigabytes(count: float) -> str:
     return f"{count / GB:,.1f} GB" if count >= GB else f"{count / GB:.3g} GB"
 
 
-def held(weight: Weight, by_the_host: bool) -> int:
-    """By the rank's device, unless that is the host."""
-    whole = weight.parameters + weight.gradients + weight.optimizer
-    return whole if by_the_host else whole - weight.offloaded
-
-
 def describe(weight: Weight, by_the_host: bool) -> str:
     parts = (
         f"parameters {gigabytes(weight.parameters)}, gradients {gigabytes(weight.gradients)}, "
@@ -26,7 +20,7 @@ def describe(weight: Weight, by_the_host: bool) -> str:
     )
     if weight.offloaded and not by_the_host:
         parts += f", less {gigabytes(weight.offloaded)} on the host"
-    return f"at least {gigabytes(held(weight, by_the_host))} ({parts})"
+    return f"at least {gigabytes(weight.held(by_the_host))} ({parts})"
 
 
 def too_large(weight: Weight, room: int, target: Target) -> str:

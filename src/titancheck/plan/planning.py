@@ -56,10 +56,8 @@ class Plan:
 
     def source(self, argv: Sequence[str], intents: Intents) -> Source:
         """`intents` go on top of the case's own."""
-        stated = {name: value for name, value in vars(intents).items() if value != getattr(Intents(), name)}
-        return Source(
-            tuple(argv), str(self.stand_ins), str(self.folder.parent), replace(self.intents, **stated)
-        )
+        intents = replace(self.intents, **intents.stated())
+        return Source(tuple(argv), str(self.stand_ins), str(self.folder.parent), intents)
 
 
 def make_plan(

@@ -5,14 +5,12 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from titancheck.plan.preflight.titan import SHORT_NAMES
-from titancheck.worker.protocol import TWIN, ModelFacts, Value
+from titancheck.plan.preflight.titan import PIPELINE, SHORT_NAMES
+from titancheck.worker.protocol import DEGREES, TWIN, ModelFacts, Value
 
-DIMENSIONS = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 _BORROWING = ("ep", "etp")  # these take no ranks of their own
 STEPS = 4
 _LENGTH = 64
-_PIPELINE = "parallelism.pipeline_parallel_"
 Layout = tuple[str, ...]  # the dimensions that are on, each with a degree of 2
 
 
@@ -24,7 +22,7 @@ class Twin:
 
 
 def degrees(config: Mapping[str, Value]) -> dict[str, int]:
-    return {name: config.get(SHORT_NAMES[name], 1) for name in DIMENSIONS}
+    return {name: config.get(SHORT_NAMES[name], 1) for name in DEGREES}
 
 
 def least_world(config: Mapping[str, Value]) -> int:
@@ -78,7 +76,7 @@ def twin_for(
     readers = ranks_of(tuple(name for name in layout if name.startswith("dp_")))
     wanted: dict[str, Value] = {
         "model.flavor": flavour if flavour.startswith("tiny") else TWIN + flavour,
-        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DIMENSIONS},
+        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DEGREES},
         "training.seq_len": length,
         "training.local_batch_size": batch,
         "training.global_batch_size": 2 * batch * readers if _accumulates(config) else -1,
@@ -89,9 +87,9 @@ def twin_for(
         **given,
     }
     if "pp" in layout:
-        wanted |= {f"{_PIPELINE}microbatch_size": 1, f"{_PIPELINE}layers_per_stage": None}
-        wanted |= {"parallelism.module_fqns_per_model_part": None, f"{_PIPELINE}schedule_csv": ""}
-        ends = (f"{_PIPELINE}{end}_stage_less_layers" for end in ("first", "last"))
+        wanted |= {f"{PIPELINE}microbatch_size": 1, f"{PIPELINE}layers_per_stage": None}
+        wanted |= {"parallelism.module_fqns_per_model_part": None, f"{PIPELINE}schedule_csv": ""}
+        ends = (f"{PIPELINE}{end}_stage_less_layers" for end in ("first", "last"))
         wanted |= {key: min(config.get(key, 0), 1) for key in ends}
     if config.get("checkpoint.enable"):
         wanted["checkpoint.interval"] = STEPS // 2

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 
 FORMAT = 2
 TWIN = "tiny:"  # before the name of any flavour, it stands for a small twin of that
+DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 T = TypeVar("T")
 Value = Any  # one setting's value, as JSON holds it
 Type = list[Any]  # a setting's type: [kind, *arguments], as values.py reads it
@@ -58,6 +59,10 @@ class Intents:
     settings: dict[str, Value] = field(default_factory=dict)  # by dotted key, for a user's own check
     model_from: str = ""  # the model takes the shape of this Hugging Face folder
     samples: str = ""  # the folder of token samples that take the place of the loader's rows
+
+    def stated(self) -> dict[str, Value]:
+        """The fields that are not at their default."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Intents(), name)}
 
 
 @dataclass(frozen=True)
@@ -315,6 +320,11 @@ class Weight:
     optimizer: int = 0
     offloaded: int = 0  # of those, what lies on the host
     refusal: str = ""  # why it could not be built
+
+    def held(self, by_the_host: bool) -> int:
+        """By the rank's device, unless that is the host."""
+        whole = self.parameters + self.gradients + self.optimizer
+        return whole if by_the_host else whole - self.offloaded
 
 
 @dataclass(frozen=True)

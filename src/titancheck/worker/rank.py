@@ -115,11 +115,7 @@ def _run_entry(subject: Subject, request: Train, journal: Journal | None) -> tup
                 attaching.attach(view, request, report(resolutions[-1].record(view.config)), journal)
 
         def refuse_if_too_large(found: Weight) -> None:
-            need = found.parameters + found.gradients + found.optimizer
-            if (
-                request.most_bytes
-                and need - (0 if subject.backend == "cpu" else found.offloaded) > request.most_bytes
-            ):
+            if request.most_bytes and found.held(by_the_host=subject.backend == "cpu") > request.most_bytes:
                 journal.write(found)
                 sys.exit("titancheck: the model does not fit")
 

@@ -3,12 +3,11 @@
 import dataclasses
 import runpy
 import sys
-import traceback
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from .case_lists import builders
+from .case_lists import builders, describe_error, is_a_list_of_cases
 from .protocol import ReadCases, TheirCase, TheirCases
 from .titan.tree import children
 
@@ -48,13 +47,7 @@ def answer(question: ReadCases) -> TheirCases:
 
             emulate("cpu", uses_npu=True)
         except (Exception, SystemExit) as error:
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename == str(file)
-            ]
-            line = lines[-1] if lines else getattr(error, "lineno", 1)
-            return TheirCases("failed", error=f"{file}:{line}: {type(error).__name__}: {error}")
+            return TheirCases("failed", error=describe_error(file, error))
 
 
 def _read(file: Path, module: str) -> TheirCases:
@@ -62,7 +55,7 @@ def _read(file: Path, module: str) -> TheirCases:
     suites = {}
     for suite, build in builders(names).items():
         built = build()
-        if not isinstance(built, list | tuple) or not all(hasattr(case, "override_args") for case in built):
+        if not is_a_list_of_cases(built):
             return TheirCases(
                 "failed", error=f"{file}: {build.__name__}() must return a list of OverrideDefinitions"
             )

@@ -32,7 +32,7 @@ _NPU_KEYS = (
     *("parallelism.enable_custom_context_parallel", "training.num_mtp_modules", "training.mtp_loss_weight"),
 )
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt")
-_PIPELINE = "parallelism.pipeline_parallel_"
+PIPELINE = "parallelism.pipeline_parallel_"
 
 
 def also_accepts(key: str, value: Any) -> bool:
@@ -78,7 +78,7 @@ def things_named(config: Mapping[str, Any], schema: Schema, model: ModelFacts) -
     for section in _text_sections(config, model):
         yield f"{section}.dataset", "dataset", config[f"{section}.dataset"].lower(), list(schema.datasets)
     if _pipelined(config, model) and (schedule := _schedule(config, schema)) is not None:
-        yield f"{_PIPELINE}schedule", "pipeline schedule", schedule, list(schema.schedules)
+        yield f"{PIPELINE}schedule", "pipeline schedule", schedule, list(schema.schedules)
 
 
 def unfit_assets(
@@ -104,7 +104,7 @@ def unfit_assets(
         local = path.startswith(("/", ".")) or (path.count("/") > 1 and "://" not in path)
         if local and not _exists(cwd / path):
             yield key, f"{key}: {cwd / path} does not exist. Name the dataset's folder."
-    key = f"{_PIPELINE}schedule_csv"
+    key = f"{PIPELINE}schedule_csv"
     if _pipelined(config, model) and config.get(key) and not _exists(cwd / config[key]):
         yield key, f"{key}: {cwd / config[key]} does not exist. Name the schedule's file."
 
@@ -142,16 +142,16 @@ def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: i
 
 def _pipeline_facts(known: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     schedule = _schedule(known, schema) or ""
-    first, last = (known.get(f"{_PIPELINE}{end}_stage_less_layers") for end in ("first", "last"))
+    first, last = (known.get(f"{PIPELINE}{end}_stage_less_layers") for end in ("first", "last"))
     # A user's own split or schedule sets the stages in ways that no rule follows.
     own = known.get("parallelism.module_fqns_per_model_part") is not None
     if schedule not in schema.schedules or first is None or last is None or own:
         return {}
     single = schema.schedules[schedule]
     found = {"single_stage": single, "first_weight": first, "last_weight": last}
-    if not known.get(f"{_PIPELINE}schedule_csv"):
+    if not known.get(f"{PIPELINE}schedule_csv"):
         found["schedule"] = schedule
-    layers_per_stage = known.get(f"{_PIPELINE}layers_per_stage", 0)
+    layers_per_stage = known.get(f"{PIPELINE}layers_per_stage", 0)
     if layers_per_stage is None:
         found["stages"] = known["pp"] * (1 if single else 2)
     elif layers_per_stage > 0 and "flavor.n_layers" in known:
@@ -164,7 +164,7 @@ def _pipelined(config: Mapping[str, Any], model: ModelFacts) -> bool:
 
 
 def _schedule(config: Mapping[str, Any], schema: Schema) -> str | None:
-    given = config.get(f"{_PIPELINE}schedule")
+    given = config.get(f"{PIPELINE}schedule")
     return next((name for name in schema.schedules if name.lower() == str(given).lower()), given)
 
 

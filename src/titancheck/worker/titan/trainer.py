@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from ..probes.wrapping import around
+from ..protocol import DEGREES
 from .find import find, optional, place
 
 Place = tuple[Any, str]
-_DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 
 
 def on_trainer(building: Callable[[], None], training: Callable[["View"], None]) -> None:
@@ -151,7 +151,7 @@ class View:
 
     @property
     def layout(self) -> dict[str, int]:
-        return {name: getattr(self.dims, name, 1) for name in _DEGREES}
+        return {name: getattr(self.dims, name, 1) for name in DEGREES}
 
     @property
     def has_loss(self) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 
 from ...protocol import Intents, Source
 from ..find import NotFound
-from ..tree import children
 from . import batch, flags
 from .settings import Settings
 
@@ -102,8 +101,7 @@ def wanted(settings: Settings, source: Source, flagged: Collection[str]) -> dict
         "contained": lambda: _contained(settings, Path(source.out)),
     }
     assert table.keys() == {field.name for field in dataclasses.fields(Intents)}
-    stated = {name for name, value in children(intents) if value != getattr(Intents(), name)}
-    return {name: values for name, values in table.items() if name in stated}
+    return {name: values for name, values in table.items() if name in intents.stated()}
 
 
 def _like(settings: Settings, theirs: Values) -> Values:
