@@ -26,6 +26,10 @@ def near_miss(name: str, valid: Iterable[str]) -> str | None:
     return next(map(folded.get, difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.9)), None)
 
 
+def describe_error(error: UsageError | OSError) -> str:
+    return describe_os_error(error) if isinstance(error, OSError) else str(error)
+
+
 def describe_os_error(error: OSError) -> str:
     place = f" {error.filename}" if error.filename else " a file"
     return f"cannot use{place}: {error.strerror or error}. Choose places that are writable and have room."

@@ -101,12 +101,7 @@ def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[
 def _environment(trial: Trial) -> dict[str, str]:
     target, stack = trial.plan.target, trial.plan.stack
     assert stack
-    names = [
-        "torch",
-        "torchtitan",
-        *["torchtitan_npu"] * stack.uses_npu,
-        *["torch_npu"] * (target.backend == "npu"),
-    ]
+    names = (*stack.packages, "torch_npu") if target.backend == "npu" else stack.packages
     # "+cpu" and "+copy" say how a package was built or found, not which release it is.
     versions = {name: target.packages[name].version.partition("+")[0] for name in names}
     return {"backend": target.backend, "device": target.device_name, "stack": stack.name, **versions}

@@ -161,6 +161,11 @@ def _holds(defect: Defect, facts: Mapping[str, Any]) -> bool:
         ) from None
 
 
+def with_signature(defects: Iterable[Defect], *keys: str) -> list[Defect]:
+    """Those whose signature has any of these keys."""
+    return [defect for defect in defects if defect.signature.keys() & set(keys)]
+
+
 def drifting(defects: Iterable[Defect]) -> str:
     """A pattern for the tensors whose copies these defects may move apart; empty if there are none."""
     return "|".join(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from titancheck.checks.defects import drifting, excused
+from titancheck.checks.defects import drifting, excused, with_signature
 from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
@@ -30,7 +30,7 @@ def obstacle(trial: Trial) -> str:
 def judge(trial: Trial) -> Verdict:
     run = _run(trial)
     verdict = _judge_run(trial, run, held="")
-    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    listed = with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:  # copies that have drifted apart cannot all be in one export
         return excused(verdict, _judge_run(trial, run, drifting(listed)), listed)
     return verdict

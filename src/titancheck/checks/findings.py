@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from titancheck.checks.defects import Defect
+from titancheck.checks.defects import Defect, with_signature
 from titancheck.checks.trial import Trial, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
@@ -49,7 +49,7 @@ class Findings:
 
 
 def described(flaw: str, defects: Iterable[Defect]) -> Defect | None:
-    listed = (defect for defect in defects if "finding" in defect.signature)
+    listed = with_signature(defects, "finding")
     return next((defect for defect in listed if re.search(defect.signature["finding"], flaw)), None)
 
 

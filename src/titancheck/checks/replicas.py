@@ -62,7 +62,7 @@ def compare(records: Records, excused: str | None = None) -> Verdict:
 
 def _judge_run(trial: Trial, run: int) -> Verdict:
     verdict = compare(trial.runs[run])
-    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    listed = defects.with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:
         return defects.excused(verdict, compare(trial.runs[run], defects.drifting(listed)), listed)
     return verdict

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs
 from titancheck.checks.data import ends_an_epoch, samples
-from titancheck.checks.defects import Defect, drifting, excused
+from titancheck.checks.defects import Defect, drifting, excused, with_signature
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
@@ -43,9 +43,7 @@ def saving_run(trial: Trial) -> int:
 def judge(trial: Trial) -> Verdict:
     run = saving_run(trial)
     verdict, defects = _judge_run(trial, run, ""), trial.defects(run)
-    listed = [
-        one for one in defects if one.signature.keys() & {"wrong_bias_update_at_step", "wrong_gradients"}
-    ]
+    listed = with_signature(defects, "wrong_bias_update_at_step", "wrong_gradients")
     listed += _about_epochs(trial, run)
     if verdict.status == "failed" and listed:
         verdict = excused(verdict, _judge_run(trial, run, " without the defect"), listed)
@@ -54,7 +52,7 @@ def judge(trial: Trial) -> Verdict:
         detail = (
             "a loader's worker changes its state after handing it out, so what is saved depends on timing"
         )
-        for defect in (one for one in defects if "loader_state_changes" in one.signature):
+        for defect in with_signature(defects, "loader_state_changes"):
             return replace(verdict, status="known_defect", detail=f"{detail}\nknown defect {defect}")
         return replace(verdict, status="failed", detail=f"{detail}\nhave its state_dict return copies")
     return verdict
@@ -62,7 +60,7 @@ def judge(trial: Trial) -> Verdict:
 
 def _about_epochs(trial: Trial, run: int) -> list[Defect]:
     streams = not trial.runs[run].built.indexed_data
-    return [one for one in trial.defects(run) if streams and "stream_forgets_its_epoch" in one.signature]
+    return with_signature(trial.defects(run), "stream_forgets_its_epoch") if streams else []
 
 
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:

@@ -74,11 +74,11 @@ def declared(
         for name, value in {**environment(), **(env or {})}.items()
         if name in (env or {}) or not _VOLATILE.match(name)
     }
-    versions = {name: package.version for name, package in target.packages.items()}
+
     machine = [target.python_version, target.backend, target.device_name, _processor()]
     parts = {
         "code": digest_paths(code),
-        "packages": digest_value([versions, dict(target.distributions), digest_paths([WORKER])]),
+        "packages": digest_value([target.versions, dict(target.distributions), digest_paths([WORKER])]),
         "config": digest_value(config),
         "data": digest_paths(data),
         "environment": digest_value([variables, machine]),

@@ -1,6 +1,6 @@
 """What is under test: an interpreter, its stacks, and the backend that they run on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,11 @@ class Stack:
     def is_users(self) -> bool:
         return self.name not in ("torchtitan", "torchtitan-npu")
 
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Those whose versions it depends on, by import name."""
+        return ("torch", "torchtitan", "torchtitan_npu") if self.uses_npu else ("torch", "torchtitan")
+
     def on(self, backend: str) -> Subject:
         return Subject(backend, self.entry, self.uses_npu)
 
@@ -43,3 +48,11 @@ class Target:
     device_name: str
     device_memory: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # bytes free and in all
     distributions: Mapping[str, str] = field(default_factory=dict)  # the version of all that is installed
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: package.version for name, package in self.packages.items()}
+
+
+def sources_of(stacks: Iterable[Stack]) -> list[Path]:
+    return list(dict.fromkeys(source for stack in stacks for source in stack.sources))

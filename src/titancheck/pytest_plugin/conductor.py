@@ -15,7 +15,7 @@ import pytest
 from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
 from titancheck.cases.loading import Suite, suite_of, validate
 from titancheck.cases.selection import excluded, named, with_needs
-from titancheck.errors import UsageError, describe_os_error
+from titancheck.errors import UsageError, describe_error
 from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
 from titancheck.pytest_plugin.debugging import console_of
@@ -149,10 +149,8 @@ class Conductor:
             if items and not (self._refusal or self._config.option.collectonly or session.testsfailed):
                 try:
                     self._begin(items)
-                except UsageError as error:
-                    self._refusal = error
-                except OSError as error:
-                    self._refusal = UsageError(describe_os_error(error))
+                except (UsageError, OSError) as error:
+                    self._refusal = UsageError(describe_error(error))
                 self._refuse(session.items)
             return (yield)
 
@@ -205,7 +203,7 @@ class Conductor:
             result = self._await(item)
             findings.our_bug |= any(one.data.get(OUR_BUG) for one in result.checks)
         except (UsageError, OSError) as error:
-            findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            findings.refusal = describe_error(error)
             item.session.shouldstop = "bad usage"
             raise pytest.fail.Exception(f"error: {findings.refusal}", pytrace=False) from None
         except Exception:

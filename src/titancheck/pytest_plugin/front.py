@@ -15,6 +15,7 @@ from titancheck.errors import UsageError
 from titancheck.plan.backend import find_target
 from titancheck.plan.interpreter import find_stack
 from titancheck.plan.settings import load_settings
+from titancheck.plan.target import sources_of
 from titancheck.pytest_plugin.conductor import conductor_of
 from titancheck.runner.checkout import commits_of
 
@@ -40,12 +41,10 @@ def _announce(suite: Suite, flags: Mapping[str, Any]) -> None:
     settings = load_settings(flags)
     with contextlib.suppress(UsageError):  # the session refuses what is wrong, and writes that in its reports
         target = find_target(settings, static=True)
-        stacks = [
-            find_stack(target, name) for name in {case.stack or settings.stack: 0 for case in suite.cases}
-        ]
-        sources = dict.fromkeys(source for stack in stacks for source in stack.sources)
+        names = dict.fromkeys(case.stack or settings.stack for case in suite.cases)
+        sources = sources_of(find_stack(target, name) for name in names)
         versions = {package.path: package.version for package in target.packages.values()}
-        commits, found = commits_of(list(sources)), []
+        commits, found = commits_of(sources), []
         for source in sources:
             name, place = source.name, source.parent
             known = f"{name} in {place} at {commits[name]}" if name in commits else None

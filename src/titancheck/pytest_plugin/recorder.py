@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from titancheck.errors import ExitCode, UsageError, describe_os_error
+from titancheck.errors import ExitCode, UsageError, describe_error
 from titancheck.pytest_plugin.distributed import ranks_in_session
 from titancheck.pytest_plugin.request import (
     RECORDER,
@@ -127,7 +127,7 @@ class Recorder:
                 results = conclude(self._request, results, lambda line: say(self._config, line))
             write_reports(results, self._request.out, self._config.getoption("titancheck_html"))
         except (UsageError, OSError) as error:
-            findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            findings.refusal = describe_error(error)
             exitstatus = ExitCode.USAGE_ERROR
         session.exitstatus = exitstatus
         self._final = None if exitstatus == ExitCode.USAGE_ERROR else results

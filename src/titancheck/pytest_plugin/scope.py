@@ -11,6 +11,7 @@ from pathlib import Path
 from titancheck.cases.durations import durations_beside, load_durations, save_durations
 from titancheck.cases.shard import parse_shard, shard
 from titancheck.plan.suites import as_asked, suite_in
+from titancheck.plan.target import sources_of
 from titancheck.pytest_plugin.item import CaseItem
 from titancheck.pytest_plugin.request import Request
 from titancheck.report.gate import PASSED
@@ -41,7 +42,7 @@ class Scope:
         self, request: Request, session: Session, items: Sequence[CaseItem], say: Callable[[str], None]
     ) -> None:
         self._session, settings = session, request.settings
-        sources = list(dict.fromkeys(source for stack in session.stacks for source in stack.sources))
+        sources = sources_of(session.stacks)
         request.findings.sources = list(map(str, sources))
         request.findings.files = list(map(str, _files(items)))
         base, since = request.flags.get("base"), request.flags.get("changed_since")

@@ -14,6 +14,7 @@ from titancheck.errors import UsageError
 from titancheck.files import fresh_folder
 from titancheck.plan.config import default_config_path
 from titancheck.plan.settings import Settings
+from titancheck.plan.target import sources_of
 from titancheck.report.model import CaseResult, Results
 from titancheck.report.write import write_reports
 from titancheck.runner.base import BaseTree, base_tree, compare
@@ -67,7 +68,7 @@ def _run(
     with tree.entered(), contextlib.closing(Session(settings, fresh_folder(out))) as session:
         for case, suite in wanted:
             session.plan(replace(case, launcher=failed.get(case.test_name) or case.launcher), suite)
-        for source in (source.resolve() for stack in session.stacks for source in stack.sources):
+        for source in map(Path.resolve, sources_of(session.stacks)):
             if source in tree.checkout.sources:
                 raise UsageError(f"that commit has no {source.name}, so today's would be tested again.")
         with ThreadPoolExecutor(settings.jobs or session.engines.pool.capacity) as threads:

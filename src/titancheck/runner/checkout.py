@@ -26,13 +26,17 @@ class Checkout:
     sources: tuple[Path, ...]  # those of the stack that it tracks, resolved
 
     def commit(self, ref: str, flag: str) -> str:
-        found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        if found.returncode:
+        if not (found := self.find(ref)):
             raise UsageError(
                 f"{flag} is '{ref}', which is no commit in {self.root}. "
                 "Check the name; in a shallow clone, fetch it first."
             )
-        return found.stdout.decode().strip()
+        return found
+
+    def find(self, ref: str) -> str:
+        """The commit that `ref` names; empty if there is none."""
+        found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return "" if found.returncode else found.stdout.decode().strip()
 
     def fork_point(self, ref: str, commit: str) -> str:
         """Where HEAD left the branch that `ref` names. Any other kind of name stands for `commit` itself."""
@@ -74,11 +78,6 @@ class Checkout:
         self._ask("clean", "--quiet", "-ffdx", "--exclude=__pycache__")
         self._ask("checkout", "--quiet", "--force", "--detach", commit)
 
-    def knows(self, ref: str) -> bool:
-        return not _git(
-            self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
-        ).returncode
-
     def new_files(self) -> list[Path]:
         """Neither tracked nor ignored; a folder stands for all in it."""
         return self._paths(
@@ -96,12 +95,9 @@ class Checkout:
         new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *within) if within else []
         return sorted(path for path in {*differing, *new} if "__pycache__" not in path.parts)
 
-    def has_edits(self) -> bool:
-        """To a tracked file anywhere, or a new file in the stack's own folders."""
-        return bool(self.changed_since("HEAD"))
-
     def describe(self) -> str:
-        return self.commit("HEAD", "the commit")[:9] + " with edits" * self.has_edits()
+        commit = self.commit("HEAD", "the commit")[:9]
+        return f"{commit} with edits" if self.changed_since("HEAD") else commit
 
     def content(self, commit: str, path: Path) -> bytes | None:
         """None if the file was not there."""

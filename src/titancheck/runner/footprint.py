@@ -7,9 +7,11 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import cast
 
 from titancheck.files import write_atomic
 from titancheck.plan.fingerprint import Fingerprint
+from titancheck.strict import adapter
 
 FORMAT = 2
 
@@ -74,12 +76,7 @@ def load_footprint(path: Path) -> Footprint | None:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] == FORMAT:
-            return Footprint(
-                Fingerprint(**stored["fingerprint"]),
-                stored["traced"],
-                dict(stored["ran"]),
-                dict(stored["imported"]),
-            )
+            return cast(Footprint, adapter(Footprint).validate_python(stored))
     except (OSError, ValueError, KeyError, TypeError):
         pass
     return None

@@ -216,8 +216,7 @@ class CaseTrial:
 
     def defects(self, run: int) -> list[Defect]:
         target, records = self.plan.target, self.runs[run]
-        names = ["torch", "torchtitan", *["torchtitan_npu"] * self._stack.uses_npu]
-        versions = {name: target.packages[name].version for name in names if name in target.packages}
+        versions = {name: one for name, one in target.versions.items() if name in self._stack.packages}
         built = records.ranks[0].last(Built)
         sources = list(map(Path, records.resolved.sources)) if records.resolved else self._stack.sources
         facts = {

@@ -9,7 +9,7 @@ from titancheck.checks.comparison.compare import LOGITS, SCALE, Comparison, comp
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.comparison.origin import LOSS, describe, first_module, first_operator
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
-from titancheck.checks.defects import Defect, gone
+from titancheck.checks.defects import Defect, gone, with_signature
 from titancheck.checks.noise import FLOAT32, SMALLEST_SCALE_SEEN
 from titancheck.checks.trial import LaunchFailed
 from titancheck.checks.verdict import Verdict
@@ -32,9 +32,9 @@ class Sides:
 
 def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_show: bool) -> Verdict:
     ours, other = sides.ours(), sides.other()
-    scaling = [defect for defect in defects if "gradient_factor" in defect.signature]
-    local = [defect for defect in defects if defect.signature.keys() & {*_TAKEN_OUT, "avoided_with"}]
-    erratic = [defect for defect in defects if "wrong_bias_update_at_step" in defect.signature]
+    scaling = with_signature(defects, "gradient_factor")
+    local = with_signature(defects, *_TAKEN_OUT, "avoided_with")
+    erratic = with_signature(defects, "wrong_bias_update_at_step")
 
     def excusing(comparison: Comparison) -> Comparison:
         for defect in erratic:

@@ -43,7 +43,7 @@ def _stack_versions(target: Target, stacks: list[Stack]) -> Iterator[str]:
     used = {"torchtitan"} if stacks else set()
     if any(stack.uses_npu for stack in stacks):
         used.add("torchtitan_npu")
-    versions = {name: package.version for name, package in target.packages.items()}
+    versions = target.versions
     for user, needed, wanted in NEEDS:
         if user in used and not (needed in versions and _within(versions[needed], wanted)):
             found = f"has {versions[needed]}" if needed in versions else "has none"
