@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from titancheck.checks import baseline_file, cost, noise
-from titancheck.checks.comparison.compare import SCALARS, differs
+from titancheck.checks.comparison.compare import SCALARS, differs, largest_error
 from titancheck.checks.trial import Check, Trial, Variant, needs_steps, plotted, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.worker.protocol import End, Step
@@ -137,10 +137,7 @@ def _tolerance(trial: Trial) -> float:
         twin = trial.launch(
             Variant(f"baseline twin {run + 1}", run, nudge=precision.epsilon, dump="baseline")
         )
-        for key in SCALARS:
-            seen += [
-                abs(twin.curve(key)[step] / value - 1) for step, value in own.curve(key).items() if value
-            ]
+        seen += [largest_error(twin.curve(key), own.curve(key)) for key in SCALARS]
     return float(f"{precision.tolerance(max(seen)):.2g}")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from titancheck.checks import noise
-from titancheck.checks.comparison.compare import differs
+from titancheck.checks.comparison.compare import differs, largest_error
 from titancheck.checks.data import ends_an_epoch, samples
 from titancheck.checks.defects import Defect, drifting, excused, with_signature
 from titancheck.checks.replicas import whole_checksums
@@ -108,8 +108,10 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     data = {"curves": {"resumed": plotted(resumed), "unbroken": plotted(unbroken.curve("loss"))}}
     # Before any resume the two runs are the same run, so what differs there is the backend's noise.
     exact = trial.plan.target.backend == "cpu" or not _state_difference(legs[0], unbroken, first)
-    tolerance = None if exact else _tolerance(legs[0], unbroken)
+    tolerance = None
     if not exact:
+        seen = largest_error(legs[0].curve("grad_norm"), unbroken.curve("grad_norm"))
+        tolerance = noise.precision_of(unbroken).tolerance(seen)
         notes.append(
             "two runs differ even with no resume, so after loading only the loss is compared, "
             f"to {tolerance:.0e}"
@@ -216,15 +218,6 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
     difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
     return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
-
-
-def _tolerance(first_leg: Records, unbroken: Records) -> float:
-    precision, wanted = noise.precision_of(unbroken), unbroken.curve("grad_norm")
-    seen = max(
-        abs(norm / wanted[step] - 1) if wanted[step] else 0
-        for step, norm in first_leg.curve("grad_norm").items()
-    )
-    return precision.tolerance(seen)
 
 
 def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:

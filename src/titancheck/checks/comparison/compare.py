@@ -163,6 +163,11 @@ def differs(found: float, wanted: float, tolerance: float) -> bool:
     return not distance(np.array([found]), np.array([wanted]))[0] <= tolerance
 
 
+def largest_error(found: Mapping[int, float], wanted: Mapping[int, float]) -> float:
+    """Between two curves, at the steps that both have. A zero has no relative error."""
+    return max((abs(one / wanted[step] - 1) for step, one in found.items() if wanted.get(step)), default=0)
+
+
 def norm(vector: np.ndarray) -> float:
     return math.sqrt(_dot(vector, vector))
 
