@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from titancheck.checks.trial import changes, plotted
+from titancheck.checks.trial import note_on_settings, plotted
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
 from titancheck.wording import kinds_of, some
@@ -45,7 +45,7 @@ def judge(runs: Sequence[Records], expected_steps: Sequence[Sequence[int]] | Non
         dict.fromkeys(
             note
             for records in runs
-            for note in (*records.ranks[0].the(Resolved).notes, *changes("the case", records))
+            for note in (*records.ranks[0].the(Resolved).notes, *note_on_settings("the case", records))
         )
     )
     detail = f"{steps} steps on {len(runs[0].ranks)} ranks{losses}"

@@ -10,8 +10,8 @@ from titancheck.checks.comparison.conclude import Sides, conclude
 from titancheck.checks.trial import (
     Trial,
     Variant,
-    changes,
     needs_steps,
+    note_on_settings,
     plotted,
     reference_layout,
     trained,
@@ -142,7 +142,7 @@ class Controlled:
 
     def verdict(self, found: Comparison, sides: Sides, notes: list[str]) -> Verdict:
         ours, own, probe = sides.ours(), self.own, self.probe
-        notes = [*changes(sides.check, ours, own), *notes]
+        notes = [*note_on_settings(sides.check, ours, own), *notes]
         widened = [part for part in own.narrow if probe.wide and part in noise.CASTS]
         if widened:
             notes.append(f"{', '.join(widened)} computed in float32, not in 16 bits")

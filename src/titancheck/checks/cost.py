@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from titancheck.checks.changes import Changes, obstacle
-from titancheck.checks.trial import Check, Trial, Variant, always, changes, trained
+from titancheck.checks.trial import Check, Trial, Variant, always, note_on_settings, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.wording import kinds_of
@@ -108,7 +108,7 @@ def _growth(steps: list[Cost]) -> dict[str, float]:
 def judge(trial: Trial) -> Verdict:
     found, records, run = Changes("cost", trial), counted(trial), trained(trial)[0]
     ours, theirs = counts_of(records), counts_of(counted(trial, elsewhere=True))
-    found.notes += changes("cost", records, trial.runs[run])
+    found.notes += note_on_settings("cost", records, trial.runs[run])
     flaws = rises(ours, theirs)
     if trial.plan.target.backend != "cpu" and not trial.settings.against_backend:
         timed = Intents(seeded=True, steps=4 * STEPS, undisturbed=True)

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError, did_you_mean, near_miss
 from titancheck.plan import expression
-from titancheck.plan.code import Code, Pattern, holds
+from titancheck.plan.code import Code, Pattern, is_in_source
 from titancheck.plan.document import Document
 from titancheck.plan.rules import Condition, Versions
 from titancheck.strict import Name, Strict, format_up_to, one_of
@@ -100,7 +100,7 @@ class Defect(Strict):
 
     def is_in(self, version: str, sources: Sequence[Path], model: str = "*") -> bool:
         listed = not self.versions or SpecifierSet(self.versions).contains(version, prereleases=True)
-        return listed and holds(self.code, sources, model)
+        return listed and is_in_source(self.code, sources, model)
 
     def __str__(self) -> str:
         about = filter(None, [f"{self.package} {self.versions.lstrip('=')}".strip(), self.source])
@@ -166,7 +166,7 @@ def with_signature(defects: Iterable[Defect], *keys: str) -> list[Defect]:
     return [defect for defect in defects if defect.signature.keys() & set(keys)]
 
 
-def drifting(defects: Iterable[Defect]) -> str:
+def drift_pattern(defects: Iterable[Defect]) -> str:
     """A pattern for the tensors whose copies these defects may move apart; empty if there are none."""
     return "|".join(
         f"(?:{one.signature['wrong_gradients']})" for one in defects if "wrong_gradients" in one.signature
@@ -184,7 +184,7 @@ def excused(verdict: Verdict, without: Verdict, defects: Iterable[Defect]) -> Ve
     )
 
 
-def gone(defect: Defect) -> str:
+def no_longer_shows(defect: Defect) -> str:
     return (
         f"the known defect {defect.id} no longer shows\n"
         f'if it is fixed, list [[defect]] id = "{defect.id}", '

@@ -2,12 +2,20 @@
 
 from pathlib import Path
 
-from titancheck.checks.defects import drifting, excused, with_signature
+from titancheck.checks.defects import drift_pattern, excused, with_signature
 from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
 from titancheck.checks.replicas import added_up, whole_checksums
-from titancheck.checks.trial import Check, Trial, Variant, changes, needs_steps, require_transformers, trained
+from titancheck.checks.trial import (
+    Check,
+    Trial,
+    Variant,
+    needs_steps,
+    note_on_settings,
+    require_transformers,
+    trained,
+)
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
 from titancheck.wording import kinds_of, some
@@ -32,7 +40,7 @@ def judge(trial: Trial) -> Verdict:
     verdict = _judge_run(trial, run, held="")
     listed = with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:  # copies that have drifted apart cannot all be in one export
-        return excused(verdict, _judge_run(trial, run, drifting(listed)), listed)
+        return excused(verdict, _judge_run(trial, run, drift_pattern(listed)), listed)
     return verdict
 
 
@@ -43,7 +51,7 @@ def _judge_run(trial: Trial, run: int, held: str) -> Verdict:
         exporting = Intents() if own.run.exports else Intents(export=True, steps=min(own.run.steps, 2))
         saver = trial.launch(Variant(f"export{suffix}", run, probes=PROBES, intents=exporting, held=held))
     folder = Path(saver.run.checkpoint_folder, f"step-{saver.run.steps}")
-    found = Findings(notes=changes("export", saver, own))
+    found = Findings(notes=note_on_settings("export", saver, own))
     readable = True
     if saver.built.architecture:
         require_transformers(trial)

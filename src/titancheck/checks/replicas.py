@@ -64,7 +64,7 @@ def _judge_run(trial: Trial, run: int) -> Verdict:
     verdict = compare(trial.runs[run])
     listed = defects.with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:
-        return defects.excused(verdict, compare(trial.runs[run], defects.drifting(listed)), listed)
+        return defects.excused(verdict, compare(trial.runs[run], defects.drift_pattern(listed)), listed)
     return verdict
 
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs, largest_error
 from titancheck.checks.data import ends_an_epoch, samples
-from titancheck.checks.defects import Defect, drifting, excused, with_signature
+from titancheck.checks.defects import Defect, drift_pattern, excused, with_signature
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
     Trial,
     Variant,
-    changes,
     needs_steps,
+    note_on_settings,
     plotted,
     reference_layout,
     trained,
@@ -82,7 +82,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
                 intents,
                 stop_after=stop,
                 epoch=epoch,
-                held=drifting(trial.defects(run)) if suffix else "",
+                held=drift_pattern(trial.defects(run)) if suffix else "",
                 keep_buffers=bool(suffix),
                 dump=dump,
             )
@@ -99,7 +99,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
         return launch(label, replace(repeatable, resume=True, save_every=stop), stop)
 
     legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
-    notes = changes("resume", legs[0], own)
+    notes = note_on_settings("resume", legs[0], own)
     if epoch and ends_an_epoch(unbroken.ranks[0]):
         notes.append(f"the data set was cut to {epoch} rows or fewer, so that epochs end between the stops")
     elif not ends_an_epoch(unbroken.ranks[0]):

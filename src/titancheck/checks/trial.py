@@ -130,7 +130,7 @@ def reference_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]]:
     return case.reference_ngpu, tuple(to_argv(parse_overrides(case.reference)))
 
 
-def changes(who: str, records: Records, known: Records | None = None) -> list[str]:
+def note_on_settings(who: str, records: Records, known: Records | None = None) -> list[str]:
     """A note on the settings that the launch's intents changed, less those changed in `known` too."""
     before = known.resolved.changes if known and known.resolved else ()
     made = [one for one in (records.resolved.changes if records.resolved else ()) if one not in before]

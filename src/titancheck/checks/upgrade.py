@@ -6,7 +6,7 @@ from pathlib import Path
 
 from titancheck.checks import noise, resume
 from titancheck.checks.changes import Changes, obstacle
-from titancheck.checks.trial import Check, LaunchFailed, Trial, Variant, changes
+from titancheck.checks.trial import Check, LaunchFailed, Trial, Variant, note_on_settings
 from titancheck.checks.verdict import Verdict
 from titancheck.worker.protocol import Intents
 
@@ -28,7 +28,7 @@ def judge(trial: Trial) -> Verdict:
     except LaunchFailed as failure:
         found.add("upgrade", f"its checkpoint does not resume here: {failure}")
         return found.verdict("")
-    found.notes += changes("upgrade", ours, own)
+    found.notes += note_on_settings("upgrade", ours, own)
     precision = noise.precision_of(own)
     tolerance = None if trial.settings.exact else precision.tolerance(noise.OF_A_SUM)
     step, problem = resume.continues(ours, theirs, stop, theirs, tolerance, whole=True)

@@ -34,7 +34,7 @@ def pool_folder() -> Path:
     return folder
 
 
-class Seat:
+class QueueEntry:
     """One ticket's place in the queue, from its arrival until `leave()`."""
 
     def __init__(self, folder: Path, backend: str, ticket: Ticket) -> None:
@@ -42,7 +42,7 @@ class Seat:
         self._file = folder / f"{backend}.v2.json"
         self._ticket = ticket
         self._pipe = _pipe_of(folder, ticket)
-        self._bell: int | None = None
+        self._reader: int | None = None
         self.queue_length = 0
         self.holders = ""
 
@@ -50,9 +50,9 @@ class Seat:
         """The ticket's devices, or none yet. Joins the queue, also if someone has cleared the folder."""
         with self._queue() as queue:
             if not self._pipe.exists():
-                self._close_bell()
+                self._close_pipe()
                 os.mkfifo(self._pipe)
-                self._bell = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
+                self._reader = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
                 self._pipe.chmod(0o666)  # the folder decides who shares the pool
             if all(ticket.name != self._ticket.name for ticket in queue):
                 queue.append(self._ticket)
@@ -62,22 +62,22 @@ class Seat:
 
     def called(self, seconds: float) -> bool:
         """Wait this long for the call that devices are ready."""
-        assert self._bell is not None
+        assert self._reader is not None
         waiter = select.poll()
-        waiter.register(self._bell, select.POLLIN)
-        return bool(waiter.poll(seconds * 1000) and os.read(self._bell, 64))
+        waiter.register(self._reader, select.POLLIN)
+        return bool(waiter.poll(seconds * 1000) and os.read(self._reader, 64))
 
     def leave(self) -> None:
-        self._close_bell()
+        self._close_pipe()
         # Without the pipe the ticket is dead; the next to read the queue would drop it if we could not.
         with suppress(OSError), self._queue() as queue:
             self._pipe.unlink(missing_ok=True)
             queue[:] = [ticket for ticket in queue if ticket.name != self._ticket.name]
 
-    def _close_bell(self) -> None:
-        if self._bell is not None:
-            os.close(self._bell)
-            self._bell = None
+    def _close_pipe(self) -> None:
+        if self._reader is not None:
+            os.close(self._reader)
+            self._reader = None
 
     @contextmanager
     def _queue(self) -> Iterator[list[Ticket]]:
@@ -97,7 +97,7 @@ class Seat:
             running = {ticket.name for ticket in before if ticket.devices}
             for ticket in queue:
                 if ticket.devices and ticket.name not in running:
-                    _ring(self._folder, ticket, b"!")
+                    _notify(self._folder, ticket, b"!")
 
 
 def _schedule_the_living(folder: Path, queue: list[Ticket]) -> list[Ticket]:
@@ -105,7 +105,7 @@ def _schedule_the_living(folder: Path, queue: list[Ticket]) -> list[Ticket]:
     while True:
         planned = schedule(queue)
         in_the_way = (ticket for ticket in planned if ticket.devices or ticket.overdue)
-        dead = {ticket.name for ticket in in_the_way if not _ring(folder, ticket, b"")}
+        dead = {ticket.name for ticket in in_the_way if not _notify(folder, ticket, b"")}
         if not dead:
             return planned
         queue = [ticket for ticket in queue if ticket.name not in dead]
@@ -125,7 +125,7 @@ def _pipe_of(folder: Path, ticket: Ticket) -> Path:
     return folder / f"{Path(ticket.name).name}.ticket"
 
 
-def _ring(folder: Path, ticket: Ticket, message: bytes) -> bool:
+def _notify(folder: Path, ticket: Ticket, message: bytes) -> bool:
     """Whether the ticket's owner is alive to hear it."""
     pipe = _pipe_of(folder, ticket)
     try:
@@ -136,6 +136,6 @@ def _ring(folder: Path, ticket: Ticket, message: bytes) -> bool:
         with suppress(OSError):
             pipe.unlink()
         return False
-    with suppress(BrokenPipeError, BlockingIOError), os.fdopen(descriptor, "wb", buffering=0) as bell:
-        bell.write(message)
+    with suppress(BrokenPipeError, BlockingIOError), os.fdopen(descriptor, "wb", buffering=0) as writer:
+        writer.write(message)
     return True

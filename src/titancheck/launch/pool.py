@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
-from titancheck.launch.ledger import FOLDER_VARIABLE, Seat, pool_folder
+from titancheck.launch.ledger import FOLDER_VARIABLE, QueueEntry, pool_folder
 from titancheck.launch.locks import Cancelled, Waiter
 from titancheck.launch.schedule import Ticket
 from titancheck.plan.visibility import only_devices
@@ -68,15 +68,15 @@ class Pool:
 
         `variables` are those that the case sets.
         """
-        seat = Seat(
+        queued = QueueEntry(
             self._folder,
             self._backend,
             replace(self._ticket(ranks, priority, megabytes), owner=waiter.holder),
         )
         with ExitStack() as held:
-            held.callback(seat.leave)
+            held.callback(queued.leave)
             try:
-                devices = _wait(seat, cancel or threading.Event(), waiter)
+                devices = _wait(queued, cancel or threading.Event(), waiter)
             except OSError as error:
                 raise UsageError(
                     f"cannot keep the device pool in {self._folder}: {error.strerror}. "
@@ -108,13 +108,13 @@ class Pool:
         return {**visible, _HCCL_PORTS[0]: str(held.enter_context(ports.reserve_ports(ports.HCCL))[0])}
 
 
-def _wait(seat: Seat, cancel: threading.Event, waiter: Waiter) -> tuple[int, ...]:
+def _wait(queued: QueueEntry, cancel: threading.Event, waiter: Waiter) -> tuple[int, ...]:
     while not cancel.is_set():
-        if devices := seat.ask():
+        if devices := queued.ask():
             return devices
-        waiter.tell(seat.holders)
+        waiter.tell(queued.holders)
         # A holder that was killed calls nobody, so look again now and then; a long queue shares that work.
-        again = time.monotonic() + max(0.25, 0.05 * seat.queue_length)
-        while not (seat.called(_CANCEL_SECONDS) or cancel.is_set() or time.monotonic() > again):
+        again = time.monotonic() + max(0.25, 0.05 * queued.queue_length)
+        while not (queued.called(_CANCEL_SECONDS) or cancel.is_set() or time.monotonic() > again):
             pass
     raise Cancelled

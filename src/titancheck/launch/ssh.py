@@ -54,7 +54,7 @@ def ssh_command(job: Job, node: int, settings: Settings) -> list[str]:
     ]
 
 
-class _Turn(Agents):
+class _ExclusiveAgents(Agents):
     """No pool knows the hosts' devices, so one job at a time has them."""
 
     def __init__(self, agents: list[Supervised], turn: threading.Lock) -> None:
@@ -83,7 +83,7 @@ class SshLauncher:
         env = {**job.env, **ssh_input(job, self._settings)}  # the guard masks what is secret in job.env
         self._turn.acquire()
         try:
-            return _Turn([Supervised(command, job.log, env) for command in commands], self._turn)
+            return _ExclusiveAgents([Supervised(command, job.log, env) for command in commands], self._turn)
         except BaseException:
             self._turn.release()
             raise

@@ -29,7 +29,7 @@ class Code(Strict):
     lacks: Pattern = ""  # that none of them may match
 
 
-def holds(conditions: Iterable[Code], sources: Sequence[Path], model: str = "*") -> bool:
+def is_in_source(conditions: Iterable[Code], sources: Sequence[Path], model: str = "*") -> bool:
     for code in conditions:
         package, _, pattern = code.files.replace("{model}", model).partition("/")
         files = [file for source in sources if source.name == package for file in source.glob(pattern)]

@@ -20,12 +20,12 @@ from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
 from titancheck.pytest_plugin.debugging import console_of
 from titancheck.pytest_plugin.item import CaseItem
-from titancheck.pytest_plugin.owed import Owed
 from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, run_id, say
 from titancheck.pytest_plugin.scope import Scope, share
+from titancheck.pytest_plugin.unfinished import UnfinishedCases
 from titancheck.report.clean import clean_text, inert
 from titancheck.report.model import CaseResult
-from titancheck.runner.mistakes import OUR_BUG
+from titancheck.runner.check_errors import OUR_BUG
 from titancheck.runner.session import Session
 
 NAME = "titancheck-conductor"
@@ -114,7 +114,7 @@ class Conductor:
         validate(cases)  # names must differ between files too
         asked = named(cases, request.flags.get("test_name"))
         due = set(asked or (item.name for item in everything)) - excluded(cases, request.flags.get("exclude"))
-        again = Owed(request.out).names() if self._config.getoption("lf", False) else set()
+        again = UnfinishedCases(request.out).names() if self._config.getoption("lf", False) else set()
         names = with_needs(cases, due & {*(item.name for item in kept), *again})
         request.findings.left_out = len(due - names)
         request.findings.planned = [item.name for item in everything if item.name in names]
@@ -158,7 +158,7 @@ class Conductor:
         request = request_of(self._config)
         if not self._config.getoption("titancheck_out"):  # else the recorder has
             hold_output(self._config)
-        Owed(request.out).add(item.name for item in items)
+        UnfinishedCases(request.out).add(item.name for item in items)
         if threading.current_thread() is threading.main_thread():
             self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
         session = self._session = Session(
@@ -219,7 +219,7 @@ class Conductor:
         assert self._scope
         self._scope.record(item.name, result)
         if result.status not in ("failed", "blocked"):
-            Owed(request_of(self._config).out).remove(item.name)
+            UnfinishedCases(request_of(self._config).out).remove(item.name)
         if result.seconds:
             self._took[item.name] = result.seconds
         return result

@@ -21,7 +21,7 @@ RECORDER = "titancheck-recorder"
 
 
 @dataclass
-class Findings:
+class SessionFindings:
     """What selecting and launching have to say in the results. xdist's workers send theirs as a table."""
 
     environment: dict[str, Any] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Request:
     settings: Settings
     out: Path
     flags: Mapping[str, Any]  # also what is no setting: test_name, mode, checks, shard, base
-    findings: Findings = field(default_factory=Findings)
+    findings: SessionFindings = field(default_factory=SessionFindings)
 
 
 _KEY = pytest.StashKey[Request]()
@@ -75,7 +75,7 @@ def request_of(config: pytest.Config) -> Request:
             raise pytest.UsageError(str(error)) from None
         if flags.get("changed_since") is not None:  # it goes by coverage, so each run renews that
             settings = replace(settings, stack_coverage=True)
-        config.stash[_KEY] = Request(settings, out, flags, Findings(notes=flags.get("notes", [])))
+        config.stash[_KEY] = Request(settings, out, flags, SessionFindings(notes=flags.get("notes", [])))
     return config.stash[_KEY]
 
 

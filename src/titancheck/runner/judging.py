@@ -13,7 +13,7 @@ from titancheck.launch.locks import Cancelled
 from titancheck.launch.records import Records
 from titancheck.plan.preflight import Problem, Review
 from titancheck.report.model import CaseResult, Evidence
-from titancheck.runner import mistakes
+from titancheck.runner import check_errors
 from titancheck.runner.causes import RECORDED
 from titancheck.runner.diagnose import (
     crashed_natively,
@@ -115,7 +115,7 @@ def _outcome(
     try:
         if not (is_asked_for(trial, check.name) or (check.by_default and check.by_default(trial))):
             return None
-        verdict = mistakes.as_a_verdict(check, _apply(check, trial))
+        verdict = check_errors.as_a_verdict(check, _apply(check, trial))
         if verdict.status == "not_run" and check.name in trial.plan.case.checks:
             raise UsageError(f"it judged nothing: {verdict.detail}. Take {check.name} out of the checks.")
         return verdict, None
@@ -132,10 +132,12 @@ def _outcome(
     except UsageError as error:
         return Verdict(check.name, "failed", str(error)), Diagnosis("environment", str(error), "")
     except BaseException as error:  # sys.exit and pytest.skip too
-        stops_the_run = Cancelled | KeyboardInterrupt | (OSError if mistakes.is_ours(check) else Cancelled)
+        stops_the_run = (
+            Cancelled | KeyboardInterrupt | (OSError if check_errors.is_ours(check) else Cancelled)
+        )
         if isinstance(error, stops_the_run):
             raise
-        return mistakes.explained(check, error)
+        return check_errors.verdict_for(check, error)
 
 
 def _write_replay(trial: CaseTrial, verdict: Verdict, asked_before: int) -> None:
@@ -170,7 +172,7 @@ def _allowing_for_defects(trial: CaseTrial, verdict: Verdict) -> Verdict:
         return _known_crash(trial, verdict, trial.runs[-1])
     for defect in trial.defects(len(trial.runs) - 1):
         if "error" in defect.signature and trial.mode == "suite" and not defect.code:
-            return replace(verdict, status="failed", detail=defects.gone(defect))
+            return replace(verdict, status="failed", detail=defects.no_longer_shows(defect))
     return verdict
 
 

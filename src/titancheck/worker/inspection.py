@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import loads
 from .forking import each_in_a_fork
-from .protocol import Draft, Inspect, Inspection, Inspections, ModelFacts, Refusal, Subject
+from .protocol import ConfigDraft, Inspect, Inspection, Inspections, ModelFacts, Refusal, Subject
 from .redact import redact
 from .titan import describe
 from .titan.config import recipes, resolving
@@ -26,7 +26,7 @@ def answer(subject: Subject, question: Inspect) -> Inspections:
     return Inspections(each_in_a_fork(question.drafts, functools.partial(_inspect, subject), Inspection))
 
 
-def _inspect(subject: Subject, draft: Draft, folder: Path) -> Inspection:
+def _inspect(subject: Subject, draft: ConfigDraft, folder: Path) -> Inspection:
     owner, name = resolving.parser()
     parse = functools.partial(getattr(owner, name), owner())
     defaults = _defaults(parse, draft.modules)

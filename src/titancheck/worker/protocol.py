@@ -170,7 +170,7 @@ class Fork:
 
 
 @dataclass(frozen=True)
-class Draft:
+class ConfigDraft:
     """A config before any folder has been made for its run."""
 
     base: str  # the TOML text
@@ -180,13 +180,13 @@ class Draft:
 
 @dataclass(frozen=True)
 class Inspect:
-    drafts: tuple[Draft, ...]
+    drafts: tuple[ConfigDraft, ...]
     own_entry: bool  # a user's entry module, which may register things as it is imported
 
 
 @dataclass(frozen=True)
 class Weigh:
-    draft: Draft
+    draft: ConfigDraft
     ranks: int  # of the world
     of_ranks: tuple[int, ...]
 

@@ -15,7 +15,7 @@ from titancheck.cases.arguments import parse_overrides, to_argv
 from titancheck.cli import main
 from titancheck.plan.assets import stand_ins
 from titancheck.plan.backend import find_target
-from titancheck.plan.code import holds
+from titancheck.plan.code import is_in_source
 from titancheck.plan.config import SHIPPED
 from titancheck.plan.expression import names_in
 from titancheck.plan.interpreter import ask_stack, find_stack
@@ -24,7 +24,7 @@ from titancheck.plan.preflight.config import draft_of
 from titancheck.plan.preflight.in_force import dependences
 from titancheck.plan.rules import stack_rules, stack_warnings
 from titancheck.plan.settings import Settings
-from titancheck.worker.protocol import Draft, Inspections, Source
+from titancheck.worker.protocol import ConfigDraft, Inspections, Source
 
 HERE = Path(__file__).parent
 BROKEN = tomllib.loads((HERE / "broken_configs.toml").read_text("utf-8"))
@@ -133,11 +133,11 @@ def test_warnings_name_real_settings_and_real_code(home):
     names = [name for text in conditions for name in names_in(text) if "." in name]
     names += [pattern for one in dependences() for pattern in one.keys]
     assert [name for name in names if not fnmatch.filter(keys, name)] == []
-    assert [one for one in (*dependences(), *stack_warnings()) if not holds(one.code, sources)] == []
+    assert [one for one in (*dependences(), *stack_warnings()) if not is_in_source(one.code, sources)] == []
 
 
 def test_defaults_are_the_stacks(home):
-    (inspection,) = inspector(False, home).inspect([Draft("", {}, Source(()))])
+    (inspection,) = inspector(False, home).inspect([ConfigDraft("", {}, Source(()))])
     found = {key: about.default for key, about in inspection.schema.keys.items()}
     assert (found["training.seq_len"], found["training.dataloader.num_workers"]) == (2048, 0)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from titancheck.checks.defects import gone, load_defects
+from titancheck.checks.defects import load_defects, no_longer_shows
 from titancheck.pytest_plugin.request import request_of
 
 from . import chosen
@@ -77,7 +77,7 @@ def known_defect():
             if not re.search(expected, f"{type(error).__name__}: {error}"):
                 raise
         else:
-            pytest.fail(gone(defect), pytrace=False)
+            pytest.fail(no_longer_shows(defect), pytrace=False)
         if "error" not in defect.signature:
             shows(defect.signature)
         pytest.xfail(str(defect))

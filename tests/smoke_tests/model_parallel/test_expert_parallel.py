@@ -4,7 +4,7 @@ from torch.distributed.tensor.parallel import parallelize_module
 from torchtitan.distributed.expert_parallel import ExpertParallel
 from torchtitan.models.moe import utils as moe_utils
 
-from titancheck.checks.defects import gone
+from titancheck.checks.defects import no_longer_shows
 
 EXPERTS = 8
 
@@ -83,7 +83,7 @@ def test_deepseek_v3(degrees, score_first, layout, twins, stack, listed):
     if defect is None:
         assert not faults, "\n".join(f"{name}: {text}" for name, text in faults.items())
         return
-    assert faults, gone(defect)
+    assert faults, no_longer_shows(defect)
     # A fault spreads backwards from where it arises, so only the last layer tells which one it is.
     origin = ["logits"] if "logits" in faults else [name for name in faults if "layers.1.moe." in name]
     assert [name.endswith(defect.signature["wrong"]) for name in origin] == [True], faults

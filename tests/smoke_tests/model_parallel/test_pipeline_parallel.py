@@ -3,7 +3,7 @@ import torch
 import torch.distributed as dist
 from torchtitan.distributed.pipeline_parallel import generate_llm_fqn_per_model_part
 
-from titancheck.checks.defects import gone
+from titancheck.checks.defects import no_longer_shows
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 4, 8])
@@ -66,7 +66,7 @@ def test_experts_count_only_the_tokens_of_the_batch(layout, twins, device, liste
     dist.all_reduce(counted)
     routed = pair.inputs.numel() * pair.args.moe_args.top_k
     if defect := listed("pp-shape-inference-counts-tokens"):
-        assert counted != routed, gone(defect)
+        assert counted != routed, no_longer_shows(defect)
         assert counted == routed + routed // pair.config.training.local_batch_size  # one microbatch more
         pytest.xfail(str(defect))
     assert counted == routed

@@ -7,7 +7,7 @@ from fake_records import LAYOUT
 
 from titancheck.checks.defects import load_defects, matching
 from titancheck.errors import UsageError
-from titancheck.plan.code import holds
+from titancheck.plan.code import is_in_source
 from titancheck.plan.rules import stack_rules
 
 PP, DDP = "pp-gradients-not-normalised", "ddp-gradients-averaged-twice"
@@ -58,7 +58,7 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
 
 
 def test_the_pinned_stacks_hold_the_code_of_every_shipped_rule():
-    assert [rule.name for rule in stack_rules() if not holds(rule.code, PINNED)] == []
+    assert [rule.name for rule in stack_rules() if not is_in_source(rule.code, PINNED)] == []
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
-from titancheck.launch.ledger import Seat
+from titancheck.launch.ledger import QueueEntry
 from titancheck.launch.locks import Waiter
 from titancheck.launch.pool import Cancelled, Pool
 from titancheck.launch.schedule import Ticket
@@ -110,12 +110,12 @@ def test_a_killed_process_frees_its_devices(folder):
 @pytest.mark.parametrize("overtaken", [0, 1000], ids=["in line", "overdue"])
 def test_a_dead_waiter_is_in_nobodys_way(folder, overtaken):
     def seat(name, count, **more):
-        return Seat(folder, "cuda", Ticket(name, count, (0, 1), **more))
+        return QueueEntry(folder, "cuda", Ticket(name, count, (0, 1), **more))
 
     holder, dead = seat("holder", 1), seat("dead", 2, priority=9, overtaken=overtaken)
     narrow, wide = seat("narrow", 1), seat("wide", 2)
     assert holder.ask() and not dead.ask()
-    dead._close_bell()  # as the kernel does for a killed process
+    dead._close_pipe()  # as the kernel does for a killed process
     assert narrow.ask() and not wide.ask()
     holder.leave()
     narrow.leave()

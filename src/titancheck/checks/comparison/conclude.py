@@ -9,7 +9,7 @@ from titancheck.checks.comparison.compare import LOGITS, SCALE, Comparison, comp
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.comparison.origin import LOSS, describe, first_module, first_operator
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
-from titancheck.checks.defects import Defect, gone, with_signature
+from titancheck.checks.defects import Defect, no_longer_shows, with_signature
 from titancheck.checks.noise import FLOAT32, SMALLEST_SCALE_SEEN
 from titancheck.checks.trial import LaunchFailed
 from titancheck.checks.verdict import Verdict
@@ -51,11 +51,11 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     ) -> Verdict:
         if status == "failed":
             detail += _suspects(defects, about)
-        return Verdict(sides.check, status, detail, about.first_step, tuple(notes), kept(pair))
+        return Verdict(sides.check, status, detail, about.first_step, tuple(notes), tensor_folders(pair))
 
     if not found.first_step:
         if must_show and (listed_by_version := [defect for defect in scaling + local if not defect.code]):
-            return verdict("failed", gone(listed_by_version[0]))
+            return verdict("failed", no_longer_shows(listed_by_version[0]))
         notes += [f"the known defect {defect.id} does not show here" for defect in scaling + local]
         if found.too_noisy:
             return verdict("failed", too_noisy(found))
@@ -65,7 +65,7 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
         return verdict("passed", found.summary(sides.against))
     story = explain(found, ours, other, sides.against)
     if not (scaling or _could_be(local, found)):
-        return verdict("failed", traced(story, found, sides, {}))
+        return verdict("failed", with_first_operator(story, found, sides, {}))
     # With the defects taken out of both sides, or acted out on the other, all must agree.
     out = _taking_out(local)
     factors = tuple(_factor(scaling, ours, size) for size in tokens_by_step(other).values())
@@ -73,17 +73,17 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     rest, listed = excusing(compare(*pair, whole.tolerances)), "; ".join(map(str, scaling + local))
     if rest.first_step or rest.too_noisy:
         story = explain(rest, *pair, sides.against) if rest.first_step else too_noisy(rest)
-        story = story if scaling else traced(story, rest, sides, out)
+        story = story if scaling else with_first_operator(story, rest, sides, out)
         return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest, pair)
     return verdict("known_defect", f"{story}\nknown defect {listed}")
 
 
-def kept(pair: Sequence[Records]) -> dict[str, Any]:
+def tensor_folders(pair: Sequence[Records]) -> dict[str, Any]:
     """For a verdict's data: where the tensors lie that were compared."""
     return {"sides": [records.folder.name for records in pair]}
 
 
-def traced(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:
+def with_first_operator(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:
     """With the operator at which the module to blame departs. That takes a launch on each side."""
     in_the_model = any(one.kind in (LOGITS, "gradient", SCALE) for one in found.failures)
     origin = first_module(found, sides.ours(**changed), sides.other(**changed)) if in_the_model else None

@@ -7,11 +7,11 @@ from typing import Any
 from titancheck.checks import noise
 from titancheck.checks.changes import Changes
 from titancheck.checks.comparison.compare import LOGITS, OF_A_STEP, SCALE, Comparison, compare, measure_noise
-from titancheck.checks.comparison.conclude import Sides, kept, too_noisy, traced
+from titancheck.checks.comparison.conclude import Sides, tensor_folders, too_noisy, with_first_operator
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.comparison.origin import first_module
 from titancheck.checks.controlled import Controlled
-from titancheck.checks.trial import changes
+from titancheck.checks.trial import note_on_settings
 from titancheck.launch.records import Records
 
 
@@ -32,7 +32,7 @@ def judge(launches: Controlled, found: Changes) -> tuple[str, dict[str, Any]]:
     precision = noise.against(theirs(), launches.own, launches.precision)
     tolerances = measure_noise(theirs(nudge=precision.epsilon), theirs(), precision, (LOGITS, *OF_A_STEP))
     whole = rest = compare(ours(), theirs(), tolerances)
-    found.notes += changes("unchanged", ours(), launches.own)
+    found.notes += note_on_settings("unchanged", ours(), launches.own)
     out: dict[str, str] = {}
     if meant := _of_accepted_parameters(whole, found):
         found.add(*_change(meant, sides, {}), parameters=[one.name for one in meant.failures])
@@ -45,7 +45,7 @@ def judge(launches: Controlled, found: Changes) -> tuple[str, dict[str, Any]]:
         found.add(*_change(rest, sides, out))
     elif rest.too_noisy:
         found.add("optimizer", too_noisy(rest))
-    return rest.summary(sides.against), {"errors": whole.errors, **kept([ours(), theirs()])}
+    return rest.summary(sides.against), {"errors": whole.errors, **tensor_folders([ours(), theirs()])}
 
 
 def _of_accepted_parameters(whole: Comparison, found: Changes) -> Comparison | None:
@@ -64,5 +64,5 @@ def _change(comparison: Comparison, sides: Sides, out: dict[str, str]) -> tuple[
         place = "metrics" if kinds <= {"loss", "gradient norm"} else "optimizer"
         return place, explain(comparison, *pair, sides.against), comparison.first_step
     origin = first_module(comparison, *pair)
-    story = traced(explain(comparison, *pair, sides.against), comparison, sides, out)
+    story = with_first_operator(explain(comparison, *pair, sides.against), comparison, sides, out)
     return origin.module if origin else "the gradients", story, comparison.first_step

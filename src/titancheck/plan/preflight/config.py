@@ -20,7 +20,7 @@ from titancheck.plan.preflight.schema import Inspector
 from titancheck.plan.problem import Problem
 from titancheck.plan.rules import Rule, stack_rules, stack_warnings
 from titancheck.plan.target import Stack
-from titancheck.worker.protocol import Draft, Inspection, Intents, Schema, Source, Value
+from titancheck.worker.protocol import ConfigDraft, Inspection, Intents, Schema, Source, Value
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def review_configs(inspector: Inspector, candidates: Sequence[Candidate]) -> lis
     return [_review(inspector, *pair) for pair in zip(candidates, inspector.inspect(drafts), strict=True)]
 
 
-def draft_of(candidate: Candidate) -> Draft:
+def draft_of(candidate: Candidate) -> ConfigDraft:
     given = written(Document(candidate.config_path).table, candidate.overrides)
     modules = {key: given[key] for key in titan.MODULE_KEYS if given.get(key) and isinstance(given[key], str)}
     source = Source(tuple(to_argv(candidate.overrides)), str(candidate.stand_ins), intents=candidate.intents)
-    return Draft(read_text(candidate.config_path), modules, source)
+    return ConfigDraft(read_text(candidate.config_path), modules, source)
 
 
 def _spelling(stack: Stack, candidate: Candidate, schema: Schema) -> Spelling:
@@ -153,7 +153,7 @@ def _broken_rules(
             message = rule.breach(facts)
         except MissingFactError:
             continue  # this trainer has no such setting, or this model no such size
-        if message and code.holds(rule.code, sources, facts.get(titan.MODEL_KEY, "*")):
+        if message and code.is_in_source(rule.code, sources, facts.get(titan.MODEL_KEY, "*")):
             names = (*names_in(rule.require), *names_in(rule.when or "true"))
             keys = (
                 titan.DEGREES if "smallest_degree" in names else [titan.KEY_BEHIND.get(n, n) for n in names]

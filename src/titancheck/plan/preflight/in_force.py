@@ -9,8 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-from titancheck.plan.code import Code
-from titancheck.plan.code import holds as is_in_source
+from titancheck.plan.code import Code, is_in_source
 from titancheck.plan.document import Document
 from titancheck.plan.expression import MissingFactError, holds
 from titancheck.plan.preflight.keys import Spelling, lookup

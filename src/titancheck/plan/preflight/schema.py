@@ -12,7 +12,7 @@ from titancheck.files import write_atomic
 from titancheck.plan.fingerprint import Fingerprint, declared, digest_value
 from titancheck.plan.target import Stack, Target
 from titancheck.worker import protocol
-from titancheck.worker.protocol import Draft, Inspect, Inspection, Inspections, Schema
+from titancheck.worker.protocol import ConfigDraft, Inspect, Inspection, Inspections, Schema
 
 Ask = Callable[[Inspect], Inspections]
 KEPT = 256  # files of about 50 KB
@@ -33,12 +33,12 @@ class Inspector:
     cwd: Path
     env: Mapping[str, str]  # what `ask` adds to the environment
 
-    def known_schema(self, draft: Draft) -> Schema | None:
+    def known_schema(self, draft: ConfigDraft) -> Schema | None:
         """Without importing anything, so that a misspelt key is refused at once."""
         kept = self._read(self._schema_key(draft))
         return kept.schema if kept else None
 
-    def inspect(self, drafts: Sequence[Draft]) -> list[Inspection]:
+    def inspect(self, drafts: Sequence[ConfigDraft]) -> list[Inspection]:
         keys = [self._key(draft) for draft in drafts]
         found = {key: self._read(key) for key in keys}
         if unknown := {key: draft for key, draft in zip(keys, drafts, strict=True) if not found[key]}:
@@ -56,10 +56,10 @@ class Inspector:
     def _now(self) -> Fingerprint:
         return declared(self.target, self.stack.sources, [self.stack.entry, str(self.cwd)], env=self.env)
 
-    def _schema_key(self, draft: Draft) -> str:
+    def _schema_key(self, draft: ConfigDraft) -> str:
         return digest_value([self._now.key, draft.modules])
 
-    def _key(self, draft: Draft) -> str:
+    def _key(self, draft: ConfigDraft) -> str:
         return digest_value([self._now.key, protocol.dumps(draft)])
 
     def _read(self, key: str) -> Inspection | None:

@@ -15,7 +15,7 @@ from ..journal import Journal
 from ..protocol import Cost
 from ..titan.trainer import View
 from . import shards
-from .places import LocalOperators, Whereabouts, is_collective, tensors_in
+from .places import LocalOperators, ModuleTracker, is_collective, tensors_in
 from .wrapping import around
 
 _WORKER = str(Path(__file__).parents[1])
@@ -23,7 +23,7 @@ _aten = torch.ops.aten
 
 
 def attach(view: View, journal: Journal) -> None:
-    counter = _Counter(Whereabouts(shards.named_modules(view.model_parts)))
+    counter = _Counter(ModuleTracker(shards.named_modules(view.model_parts)))
     view.on_start(lambda _: counter.start())
 
     @around(view.trainer, "train_step")
@@ -36,9 +36,9 @@ def attach(view: View, journal: Journal) -> None:
 
 
 class _Counter(LocalOperators):
-    def __init__(self, whereabouts: Whereabouts) -> None:
+    def __init__(self, tracker: ModuleTracker) -> None:
         super().__init__()
-        self._whereabouts, self._memory = whereabouts, _Memory()
+        self._tracker, self._memory = tracker, _Memory()
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
 
     def start(self) -> None:
@@ -50,7 +50,7 @@ class _Counter(LocalOperators):
 
         def resize_and_count(storage: Any, size: int) -> Any:  # as FSDP frees and regains its weights
             outcome = resize(storage, size)
-            self._memory.add(storage, self._whereabouts.module)
+            self._memory.add(storage, self._tracker.module)
             return outcome
 
         def read_and_count(tensor: torch.Tensor) -> Any:
@@ -65,7 +65,7 @@ class _Counter(LocalOperators):
         return {quantity: dict(+by_module) for quantity, by_module in counts.items()}
 
     def saw(self, operator: Any, args: Any, kwargs: Any, outcome: Any) -> None:
-        module, made = self._whereabouts.module, tensors_in(outcome)
+        module, made = self._tracker.module, tensors_in(outcome)
         if is_collective(operator):
             moved = [*tensors_in(args), *made]
             self._counts["collectives"][module] += 1
@@ -88,7 +88,7 @@ class _Counter(LocalOperators):
         ):
             frame = frame.f_back
         if not (frame and frame.f_code.co_filename.startswith(_WORKER)):
-            self._counts["host_reads"][self._whereabouts.module] += 1
+            self._counts["host_reads"][self._tracker.module] += 1
 
 
 def _operations(operator: Any, args: Any, kwargs: Any, outcome: Any) -> int:

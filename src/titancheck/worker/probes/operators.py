@@ -14,7 +14,7 @@ import torch
 
 from ..protocol import GIVEN, INCOMING, Operator
 from .modules import Modules
-from .places import LocalOperators, Whereabouts, is_collective, tensors_in
+from .places import LocalOperators, ModuleTracker, is_collective, tensors_in
 
 _NOT_THEIRS = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent) + "/", "<")
 _STANDARD = sysconfig.get_paths()["stdlib"]
@@ -33,7 +33,7 @@ class _Site:
 class Tracer(LocalOperators):
     def __init__(self, named: Modules, module: str) -> None:
         super().__init__()
-        self._whereabouts, self._module = Whereabouts(named), module
+        self._tracker, self._module = ModuleTracker(named), module
         self._seen: dict[str, Operator] = {}
         self._writers: dict[int, set[str]] = {}  # by storage
         self._made_at: dict[int, _Site] = {}  # by autograd node
@@ -56,15 +56,13 @@ class Tracer(LocalOperators):
             return
         inputs = {key for one in tensors_in(args, kwargs) for key in self._writers.get(id(_storage(one)), ())}
         repeated = node and torch.is_grad_enabled()  # a forward pass, under recomputation
-        if repeated or not f"{self._whereabouts.module}.".startswith(f"{self._module}."):
+        if repeated or not f"{self._tracker.module}.".startswith(f"{self._module}."):
             return
         maker = self._made_at.get(node._sequence_nr()) if node else None
         if not (site := _caller() or maker):  # the backward pass of a view only hands gradients on
             self._wrote(inputs, results[0])
             return
-        visit = (
-            f"{maker.key} {node.name()} {site.line}" if maker else f"{self._whereabouts.module} {site.key}"
-        )
+        visit = f"{maker.key} {node.name()} {site.line}" if maker else f"{self._tracker.module} {site.key}"
         if self._visit[0] != visit:
             self._visit = visit, Counter()
         name = f"{operator.namespace}.{operator._opname}"

@@ -9,7 +9,7 @@ import torch
 from .modules import Modules
 
 
-class Whereabouts:
+class ModuleTracker:
     """Autograd numbers its nodes as it makes them, so a node's number says which module made it."""
 
     def __init__(self, named: Modules) -> None:

@@ -38,7 +38,7 @@ def attach(view: View, length: int, journal: Journal) -> None:
     passes, draws_random = 0, False
 
     def start(done: int) -> None:
-        first_weights.update(_fingerprints(view))
+        first_weights.update(_weight_sums(view))
         blank = tuple(name for name, value in first_weights.items() if math.isnan(value))
         journal.write(Start(done, blank, blanks.blank_buffers(view.model_parts)))
         if blank:
@@ -107,7 +107,7 @@ def attach(view: View, length: int, journal: Journal) -> None:
     @around(view.trainer, "train")
     def _train(train: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = train(*args, **kwargs)
-        last = _fingerprints(view)
+        last = _weight_sums(view)
         journal.write(
             End(
                 view.step,
@@ -131,7 +131,7 @@ def stop_after(view: View, last: int) -> None:
         return False
 
 
-def _fingerprints(view: View) -> dict[str, float]:
+def _weight_sums(view: View) -> dict[str, float]:
     """One cheap number a parameter, taken twice a run and never inside a step."""
     return {
         name: float(shards.local(parameter).float().abs().sum())

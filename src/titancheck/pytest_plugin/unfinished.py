@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-class Owed:
+class UnfinishedCases:
     """A file a case, so that xdist's workers need no lock, and a killed run leaves the truth."""
 
     def __init__(self, out: Path) -> None:

@@ -28,7 +28,7 @@ def as_a_verdict(check: Check, returned: object) -> Verdict:
     return verdict
 
 
-def explained(check: Check, error: BaseException) -> tuple[Verdict, Diagnosis]:
+def verdict_for(check: Check, error: BaseException) -> tuple[Verdict, Diagnosis]:
     ours, frames = is_ours(check), traceback.extract_tb(error.__traceback__)
     shown = frames[-6:] if ours else [one for one in frames if not one.filename.startswith(_PACKAGE)]
     cause = f"the check itself raised {''.join(traceback.format_exception_only(error)).strip()}"
