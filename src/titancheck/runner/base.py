@@ -1,7 +1,6 @@
-"""--base: the stack as it was at another commit, and whether a failure was there already."""
+"""The stack as it was at another commit, for --base, --against and bisect."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
@@ -9,15 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from titancheck.errors import UsageError
-from titancheck.report.model import CaseResult
 from titancheck.runner.checkout import Checkout, find_checkout
-
-# What differs between two runs with one cause: ranks, times, addresses, ports, and where files lie.
-_INCIDENTAL = re.compile(
-    r"\[(?:rank|default)\d+\]:?|\brank[ =]?\d+|\bpid[ =:]+\d+|0x[0-9a-f]+|(?:[\w.-]*/)+|:\d+\b"
-    r"|\d{4}-\d\d-\d\d[ T][\d:.,]+|[\d.]+ ?m?s(?:econds)?\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -100,24 +91,3 @@ def _link_untracked(checkout: Checkout, root: Path) -> None:
         if link.parent.resolve().is_relative_to(root):  # never through a link, into the user's folder
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)
-
-
-def compare(failed: CaseResult, base: CaseResult | None) -> str:
-    """`CaseResult.on_base` for a case that failed, given its result on the base."""
-    if base is None or base.status in ("blocked", "not_run"):
-        return "unknown"
-    if base.status != "failed":
-        return "new"
-    return "failing" if _cause(failed) == _cause(base) else "failing_differently"
-
-
-def _cause(result: CaseResult) -> tuple[object, ...]:
-    failed = [check for check in result.checks if check.status == "failed"]
-    if result.triage and result.triage.cause:
-        lines = [result.triage.kind, result.triage.cause]
-    else:
-        lines = [check.detail.partition("\n")[0] for check in failed] or [result.reason]
-    return (
-        *(check.name for check in failed),
-        *(" ".join(_INCIDENTAL.sub("", line).split()) for line in lines),
-    )

@@ -1,6 +1,7 @@
 """Runs the failed cases again on the base commit, and marks each with what happened there."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +18,17 @@ from titancheck.plan.settings import Settings
 from titancheck.plan.target import sources_of
 from titancheck.report.model import CaseResult, Results
 from titancheck.report.write import write_reports
-from titancheck.runner.base import BaseTree, base_tree, compare
+from titancheck.runner.base import BaseTree, base_tree
 from titancheck.runner.checkout import Checkout
 from titancheck.runner.session import Session
 
 FOLDER = "on_base"
+# What differs between two runs with one cause: ranks, times, addresses, ports, and where files lie.
+_INCIDENTAL = re.compile(
+    r"\[(?:rank|default)\d+\]:?|\brank[ =]?\d+|\bpid[ =:]+\d+|0x[0-9a-f]+|(?:[\w.-]*/)+|:\d+\b"
+    r"|\d{4}-\d\d-\d\d[ T][\d:.,]+|[\d.]+ ?m?s(?:econds)?\b",
+    re.IGNORECASE,
+)
 
 
 def mark_failures(
@@ -101,4 +108,25 @@ def _moved_suite(suite: Suite, settings: Settings, tree: BaseTree) -> Suite:
     config = suite.base_config or default_config_path(settings, suite.file)
     return replace(
         suite, base_config=config.absolute(), working_dir=tree.moved(suite.working_dir or Path.cwd())
+    )
+
+
+def compare(failed: CaseResult, base: CaseResult | None) -> str:
+    """`CaseResult.on_base` for a case that failed, given its result on the base."""
+    if base is None or base.status in ("blocked", "not_run"):
+        return "unknown"
+    if base.status != "failed":
+        return "new"
+    return "failing" if _cause(failed) == _cause(base) else "failing_differently"
+
+
+def _cause(result: CaseResult) -> tuple[object, ...]:
+    failed = [check for check in result.checks if check.status == "failed"]
+    if result.triage and result.triage.cause:
+        lines = [result.triage.kind, result.triage.cause]
+    else:
+        lines = [check.detail.partition("\n")[0] for check in failed] or [result.reason]
+    return (
+        *(check.name for check in failed),
+        *(" ".join(_INCIDENTAL.sub("", line).split()) for line in lines),
     )

@@ -2,7 +2,7 @@ import pytest
 
 from titancheck.checks.verdict import Verdict
 from titancheck.report.model import CaseResult
-from titancheck.runner.base import compare
+from titancheck.runner.base_run import compare
 from titancheck.triage.diagnosis import Diagnosis
 
 
