@@ -75,7 +75,8 @@ def from_json(kind: type[T], path: Path, fix: str) -> T:
             raise UsageError(f"{path} is not valid JSON: {first['ctx']['error']}. {fix}") from None
         if first["type"] == "value_error" and first["loc"] == ("format",):
             raise UsageError(f"{path}: {_words(first, kind)}") from None
-        inside = f" in {'.'.join(map(str, first['loc'][:-1]))}," * (len(first["loc"]) > 1)
+        parents = ".".join(map(str, first["loc"][:-1]))
+        inside = f" in {parents}," if parents else ""
         raise UsageError(
             f"{path} is damaged, or not titancheck's:{inside} {_words(first, kind)} {fix}"
         ) from None

@@ -143,7 +143,10 @@ def _case(model: Model, ngpu: int, mix: Mix) -> OverrideDefinitions:
     if mix.loss_parallel is False:
         arguments.append("--parallelism.disable_loss_parallel")
         words.append("whole_loss")
-    words += [f"ac_{mix.recompute}"] * (mix.recompute != "none") + ["accumulate"] * mix.accumulate
+    if mix.recompute != "none":
+        words.append(f"ac_{mix.recompute}")
+    if mix.accumulate:
+        words.append("accumulate")
     description = f"{model.name} on {ngpu} ranks: {', '.join(words)}"
     name = "-".join([model.name, *words])
     packages = [RING_ATTENTION] if mix.cp > 1 else []

@@ -67,14 +67,8 @@ def compare(now: Mapping[str, Any], then: Mapping[str, Any]) -> Verdict:
     if problem:
         return Verdict("baseline", "failed", problem, step, notes, {"curves": curves})
     same = "bit for bit" if now["steps"] == then["steps"] else f"to {then['tolerance']:.0e}"
-    return Verdict(
-        "baseline",
-        "passed",
-        f"{len(now['steps'])} steps match the baseline {same}",
-        None,
-        notes,
-        {"curves": curves},
-    )
+    detail = f"{len(now['steps'])} steps match the baseline {same}"
+    return Verdict("baseline", "passed", detail, notes=notes, data={"curves": curves})
 
 
 def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[int | None, str]:

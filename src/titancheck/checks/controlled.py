@@ -92,10 +92,8 @@ class Controlled:
         if not own.run.plain:
             return False
         if not self._layout:
-            return (own.layout, own.built.accumulation) == (
-                f"dp_shard={self.ranks}" if self.ranks > 1 else "one rank",
-                1,
-            )
+            plainest = f"dp_shard={self.ranks}" if self.ranks > 1 else "one rank"
+            return own.layout == plainest and own.built.accumulation == 1
         reference = self.reference()
         return (own.layout, own.built.accumulation) == (reference.layout, reference.built.accumulation)
 
@@ -107,9 +105,8 @@ class Controlled:
         intents = replace(self._intents, plain=True, layout=self._layout, local_batch=local_batch)
         probe = self.following(**changed) if changed else self.probe
         label = self.label("reference", changed)
-        return self.trial.launch(
-            Variant(label, self.run, self.ranks, ["initial", "updates"], intents, parity=probe, cached=True)
-        )
+        variant = Variant(label, self.run, ranks=self.ranks, probes=["initial", "updates"], intents=intents)
+        return self.trial.launch(replace(variant, parity=probe, cached=True))
 
     def ours(self, **changed: Any) -> Records:
         """The case's own layout and converters."""

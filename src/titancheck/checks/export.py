@@ -95,10 +95,8 @@ def in_transformers(answer: ExportFindings, found: Findings) -> Findings:
 
 
 def _imported(loader: Records, saver: Records, found: Findings) -> None:
-    loaded, wanted = (
-        whole_checksums(loader, 0, "weights"),
-        added_up(rank.the(Saved).weights for rank in saver.ranks),
-    )
+    loaded = whole_checksums(loader, 0, "weights")
+    wanted = added_up(rank.the(Saved).weights for rank in saver.ranks)
     # Only DeepSeek's format has a place for the balancing bias.
     if not saver.config.get("model.name", "").startswith("deepseek"):
         wanted = {name: one for name, one in wanted.items() if ".expert_bias" not in name}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs, largest_error
@@ -77,9 +77,9 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
             Variant(
                 label + suffix,
                 run,
-                ranks,
-                PROBES,
-                intents,
+                ranks=ranks,
+                probes=PROBES,
+                intents=intents,
                 stop_after=stop,
                 epoch=epoch,
                 held=drift_pattern(trial.defects(run)) if suffix else "",
@@ -187,15 +187,14 @@ def continues(
 def _restored(loaded: Records, saved: Records, step: int) -> str:
     if (start := loaded.ranks[0].the(Start).step) != step:
         return f"training restarts at step {start + 1}, not {step + 1}"
-    difference = _state_difference(loaded, saved, step)
-    return difference and f"{difference[0]} are not what was saved: {difference[1]}"
+    return _state_difference(loaded, saved, step, "are not what was saved")
 
 
-def _state_difference(ours: Records, theirs: Records, step: int) -> Any:
+def _state_difference(ours: Records, theirs: Records, step: int, how: str = "differ") -> str:
     for kind, words in _STATE.items():
         found, wanted = whole_checksums(ours, step, kind), whole_checksums(theirs, step, kind)
         if names := [name for name in wanted | found if found.get(name) != wanted.get(name)]:
-            return f"{len(names)} of {len(wanted)} {words}", some(names)
+            return f"{len(names)} of {len(wanted)} {words} {how}: {some(names)}"
     return ""
 
 
@@ -216,8 +215,11 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
         )
         if differs(loss or 0, due_loss or 0, tolerance or 0):
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
-    difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
-    return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
+    return (
+        ""
+        if tolerance is not None
+        else _state_difference(leg, unbroken, step, "differ from the unbroken run's")
+    )
 
 
 def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:

@@ -97,11 +97,8 @@ def watch(
                 log.flush()
                 if not running.started():
                     began = moved = now
-                if (
-                    cold := cold
-                    and now - launched < hang_timeout
-                    and not read_records("", job.folder, 1).resolved
-                ):
+                cold = cold and now - launched < hang_timeout and not read_records("", job.folder, 1).resolved
+                if cold:
                     began = now
                 if (written := sum(path.stat().st_mtime_ns for path in signs if path.exists())) != seen:
                     seen, moved = written, now

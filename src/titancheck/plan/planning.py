@@ -76,10 +76,8 @@ def make_plan(
     if reason := _why_not(case, settings, target):
         return replace(plan, not_run=reason)
     local = target.backend != "cpu" and (settings.launcher or case.launcher) not in REMOTE_LAUNCHERS
-    devices, ranks = (
-        len(target.devices) * settings.nnodes if local else math.inf,
-        max(case.ngpu, case.reference_ngpu),
-    )
+    devices = len(target.devices) * settings.nnodes if local else math.inf
+    ranks = max(case.ngpu, case.reference_ngpu)
     if ranks > devices and not case.scenario:
         fix = f"To leave such cases out, pass --ngpu {devices}."
         return replace(plan, cannot_run=f"needs {ranks} devices, and there are {devices}. {fix}")

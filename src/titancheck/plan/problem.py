@@ -23,5 +23,5 @@ class Problem:
 def refuse(problems: Iterable[Problem]) -> None:
     """Raise them all at once, if there are any."""
     if lines := list(dict.fromkeys(map(str, problems))):
-        more = [f"and {len(lines) - MOST_SHOWN} more"] * (len(lines) > MOST_SHOWN)
+        more = [f"and {len(lines) - MOST_SHOWN} more"] if len(lines) > MOST_SHOWN else []
         raise UsageError(redact("\nerror: ".join(lines[:MOST_SHOWN] + more)))

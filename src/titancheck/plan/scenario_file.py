@@ -43,9 +43,8 @@ class Scenario(Strict):
     devices: int
     roles: dict[str, Annotated[int, Field(gt=0)]] = Field(min_length=1)  # they take devices in this order
     profile: str = ""
-    options: Annotated[
-        dict[str, Any], AfterValidator(lambda table: flatten(table))
-    ] = {}  # "dp" for every role, "ffn.dp" for one
+    # "dp" for every role, "ffn.dp" for one
+    options: Annotated[dict[str, Any], AfterValidator(lambda table: flatten(table))] = {}
 
 
 class _Inputs(Strict):

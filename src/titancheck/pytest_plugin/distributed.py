@@ -22,9 +22,7 @@ _STARTED_BY_A_TEST = "PYTEST_CURRENT_TEST" in os.environ
 
 
 def load_settings() -> "Settings":
-    from titancheck.plan import (
-        settings,
-    )  # every pytest session loads this plugin, and pydantic is slow to import
+    from titancheck.plan import settings  # late: every pytest session loads us, and pydantic is slow
 
     return settings.load_settings()
 

@@ -88,10 +88,8 @@ class Recorder:
             began = time.thread_time()
             with contextlib.suppress(UsageError):  # a full disk fails the final write, with its message
                 write_reports(self._results(complete=False), self._request.out, html=False)
-            self._next_save, self._unsaved = (
-                time.monotonic() + (time.thread_time() - began) / _SAVING_SHARE,
-                False,
-            )
+            self._next_save = time.monotonic() + (time.thread_time() - began) / _SAVING_SHARE
+            self._unsaved = False
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

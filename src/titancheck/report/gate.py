@@ -19,11 +19,8 @@ def decide(results: Results, settings: Settings, by_name: Collection[str] = ()) 
     found = [*results.problems, *missing_evidence(results, settings.require)]
     if settings.fail_on_flaky and (flaky := [case.name for case in results.cases if case.status == "flaky"]):
         found.append(f"{', '.join(flaky)} passed only on a retry, and fail_on_flaky is set")
-    cases, planned, spared = (
-        {case.name: case for case in results.cases},
-        set(results.planned),
-        set(results.spared),
-    )
+    cases = {case.name: case for case in results.cases}
+    planned, spared = set(results.planned), set(results.spared)
     for name in by_name:
         if name not in planned:
             found.append(f"{name} was asked for by name, and another option left it out")

@@ -68,10 +68,8 @@ def _spark(values: Sequence[float | None], form: str, least_span: float) -> _Spa
     if not known:
         return None
     low, high = min(known.values()), max(known.values())
-    middle, span = (
-        (math.log10(low) + math.log10(high)) / 2,
-        max(math.log10(high) - math.log10(low), least_span),
-    )
+    middle = (math.log10(low) + math.log10(high)) / 2
+    span = max(math.log10(high) - math.log10(low), least_span)
     places = [
         f"{100 * at / max(len(values) - 1, 1):.1f} {11 - 18 * (math.log10(value) - middle) / span:.1f}"
         for at, value in known.items()

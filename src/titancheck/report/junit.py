@@ -90,10 +90,8 @@ def _result(result: Error | Failure | Skipped, text: str) -> Error | Failure | S
 
 
 def _foreign_case(test: ElementTree.Element) -> CaseResult:
-    name, seconds = (
-        "::".join(filter(None, [test.get("classname"), test.get("name")])),
-        float(test.get("time") or 0),
-    )
+    name = "::".join(filter(None, [test.get("classname"), test.get("name")]))
+    seconds = float(test.get("time") or 0)
     for outcome in (one for one in test if one.tag in _BAD):
         return CaseResult(name, "failed", seconds, reason=_message(outcome))
     for outcome in test.findall("skipped"):

@@ -27,10 +27,8 @@ def _checkpoint(records: Records) -> Diagnosis | None:
     found = next(filter(None, (rank.last(Misfit) for rank in records.ranks)), None)
     if not found:
         return None
-    (saved, now), another_model = (
-        found.loaders,
-        "Load it with the model, flavour and converters that saved it.",
-    )
+    saved, now = found.loaders
+    another_model = "Load it with the model, flavour and converters that saved it."
     if found.reshaped:
         cause, advice = f"is of a model with other sizes: {some(found.reshaped, 2)}", another_model
     elif found.lacks_tensors:

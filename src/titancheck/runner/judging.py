@@ -29,6 +29,7 @@ from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.signatures import Signatures
 from titancheck.worker.protocol import Built, Exit
 
+_KNOWN_DEFECT = "This is the stack's fault, not the config's. Use another layout, or a release that fixes it."
 _BLOCKED = "The check judged nothing. Name the other checks to go on without it."
 
 
@@ -72,13 +73,7 @@ def judge(
     if status == "failed":
         triage = diagnoses[0] if diagnoses else diagnose_verdict(worst(verdicts))
         if reason:
-            triage = replace(
-                triage,
-                advice=(
-                    "This is the stack's fault, not the config's. Use another layout, "
-                    "or a release that fixes it."
-                ),
-            )
+            triage = replace(triage, advice=_KNOWN_DEFECT)
         # One wrong number anywhere makes a retry pointless.
         transient = bool(diagnoses) and all(one.transient for one in diagnoses)
         triage = replace(triage, transient=transient and not crashed_natively(trial.log))
@@ -126,16 +121,13 @@ def _outcome(
         diagnosis = _explain_launch(trial, failure.records, signatures)
         return _cause_first(verdict, diagnosis), diagnosis
     except Blocked as error:
-        return Verdict(check.name, "failed", f"blocked: {error}"), Diagnosis(
-            "environment", str(error), _BLOCKED
-        )
+        verdict = Verdict(check.name, "failed", f"blocked: {error}")
+        return verdict, Diagnosis("environment", str(error), _BLOCKED)
     except UsageError as error:
         return Verdict(check.name, "failed", str(error)), Diagnosis("environment", str(error), "")
     except BaseException as error:  # sys.exit and pytest.skip too
-        stops_the_run = (
-            Cancelled | KeyboardInterrupt | (OSError if check_errors.is_ours(check) else Cancelled)
-        )
-        if isinstance(error, stops_the_run):
+        stops_the_run = isinstance(error, Cancelled | KeyboardInterrupt)
+        if stops_the_run or (isinstance(error, OSError) and check_errors.is_ours(check)):
             raise
         return check_errors.verdict_for(check, error)
 

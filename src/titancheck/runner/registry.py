@@ -34,30 +34,18 @@ from titancheck.plan.settings import Settings
 from titancheck.worker.protocol import ADDED_OPERATORS, check_probe_names
 
 HOOK = "titancheck_register"
+_BUILT_IN = (  # in the order in which they run
+    *(parity, oracle, replicas, data, metrics, effects, init),
+    *(resume, export, baseline, unchanged, upgrade, cost),
+)
+_RESERVED = ("completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS)
 
 
 class Registry:
     """What a plugin's `titancheck_register(registry)` is given."""
 
     def __init__(self, settings: Settings) -> None:
-        self.checks = {
-            one.CHECK.name: one.CHECK
-            for one in (
-                parity,
-                oracle,
-                replicas,
-                data,
-                metrics,
-                effects,
-                init,
-                resume,
-                export,
-                baseline,
-                unchanged,
-                upgrade,
-                cost,
-            )
-        }
+        self.checks = {module.CHECK.name: module.CHECK for module in _BUILT_IN}
         self.launchers: dict[str, Callable[[Settings], Launcher]] = {
             "torchrun": TorchrunLauncher,
             "slurm": SlurmLauncher,
@@ -82,7 +70,7 @@ class Registry:
             users_code(Path(module.__file__ or plugin), functools.partial(getattr(module, HOOK), self))
 
     def add_check(self, check: Check) -> None:
-        if check.name in (*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS):
+        if check.name in (*self.checks, *_RESERVED):
             raise UsageError(f"a check named '{check.name}' exists already. Give yours another name.")
         try:
             check_probe_names(check.probes)
@@ -109,7 +97,7 @@ class Registry:
 
     def checks_named(self, names: Sequence[str]) -> list[Check]:
         """Those that follow `completes`, which every case gets."""
-        known = [*self.checks, "completes", ALL_CHECKS, DEFAULT_CHECKS, CHANGE_CHECKS]
+        known = [*self.checks, *_RESERVED]
         for name in names:
             if name not in known:
                 raise UsageError(f"unknown check '{name}'. {did_you_mean(name, known)}")

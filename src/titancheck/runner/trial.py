@@ -164,10 +164,8 @@ class CaseTrial:
             assert plan.stack
             now, sources = inputs.of_other_side(plan, self.plan, own, variant), list(plan.stack.sources)
         else:
-            now, sources = (
-                inputs.of_reference(plan, own, variant, since),
-                list(map(Path, own.ranks[0].the(Resolved).sources)),
-            )
+            now = inputs.of_reference(plan, own, variant, since)
+            sources = list(map(Path, own.ranks[0].the(Resolved).sources))
         if now.unsure:
             return False
 
@@ -262,7 +260,7 @@ class CaseTrial:
             job = Job(
                 plan.target, plan.stack, spec, folder, ranks, nnodes, env, lease.env, lease.port, plan.cwd
             )
-            self.say(f"{label}: {ranks} rank{'s' * (ranks > 1)}, launcher {name}")
+            self.say(f"{label}: {ranks} {'ranks' if ranks > 1 else 'rank'}, launcher {name}")
             self.doing, self._running, began = label, folder, time.time()
             limits = (self._time_left if own else self._timeout, self.settings.hang_timeout)
             code, stopped, seconds = watch(
@@ -292,15 +290,13 @@ class CaseTrial:
         backend, devices = engines.target.backend, self.plan.devices
         placed = bool(devices) and backend != "cpu"  # by a scenario
         pool = Pool(backend, devices) if placed else engines.pool
-        remote = launcher in REMOTE_LAUNCHERS
         waiter = self._waiter(label, f"{'cores or memory' if backend == 'cpu' else 'devices'}, held by")
-        with (
-            remote_lease()
-            if remote
-            else pool.lease(
-                ranks, self._priority, self._engines.cancel, waiter=waiter, variables=self.plan.env
-            ) as lease
-        ):
+        if launcher in REMOTE_LAUNCHERS:
+            leasing = remote_lease()
+        else:
+            cancel = self._engines.cancel
+            leasing = pool.lease(ranks, self._priority, cancel, waiter=waiter, variables=self.plan.env)
+        with leasing as lease:
             in_order = only_devices(backend, devices) if placed and ranks == len(devices) else {}
             yield replace(lease, env={**lease.env, **in_order})
 

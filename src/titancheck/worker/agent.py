@@ -88,9 +88,8 @@ def _supervise(job: Fork, connection: socket.socket, reseed: bool) -> int:
             if connection.fileno() in select.select([connection.fileno(), wake], [], [])[0]:
                 return 128 + signal.SIGTERM
             os.read(wake, 512)
-        time.sleep(
-            0.1 if failed and alive else 0
-        )  # as under torchrun, others get a moment to say their piece
+        if failed and alive:
+            time.sleep(0.1)  # as under torchrun, the others get a moment to print their errors
         del store
         return int(failed)
     finally:

@@ -498,10 +498,8 @@ class Stored:
     size: int
 
 
-GIVEN, INCOMING = (
-    "given",
-    "incoming",
-)  # among an operator's inputs: its module's, and the gradient that it gets
+# Among an operator's inputs: its module's, and the gradient that it gets.
+GIVEN, INCOMING = "given", "incoming"
 
 
 @dataclass(frozen=True)

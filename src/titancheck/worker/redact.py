@@ -92,16 +92,10 @@ def _forms(secret: str) -> Iterator[str]:
     ]
     for form in once:
         yield from (form, *_quoted(form))
-    for before in range(3):  # without the letters at each end, which depend on what surrounds it
+    for before, shared in ((0, 0), (1, 2), (2, 3)):  # the letters at each end depend on what surrounds it
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            if (
-                len(
-                    middle := encode(b"-" * before + raw)
-                    .decode()
-                    .rstrip("=")[2 * (before > 0) + (before > 1) : -1]
-                )
-                >= 8
-            ):
+            middle = encode(b"-" * before + raw).decode().rstrip("=")[shared:-1]
+            if len(middle) >= 8:
                 yield middle
 
 

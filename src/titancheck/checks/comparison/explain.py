@@ -43,11 +43,10 @@ def explain(found: Comparison, ours: Records, reference: Records, against: str) 
     else:
         subject = "the logits" if kind == LOGITS else f"the reported {kind}"
     ratio = statistics.median(one.ratio for one in wrong.values())
-    if (
-        all(max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values())
-        if ratio
-        else False
-    ):
+    is_a_multiple = ratio and all(
+        max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values()
+    )
+    if is_a_multiple:
         direction = (
             f" (direction agrees to {max(one.residual for one in wrong.values()):.0e})"
             if kind in KINDS

@@ -1,5 +1,6 @@
 """What preflight knows of torchtitan beyond its schema: which keys name things, and what they imply."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -116,13 +117,10 @@ def facts(config: Mapping[str, Any], schema: Schema, model: ModelFacts, ranks: i
     shards_rest = config.get(SHORT_NAMES["dp_shard"]) == -1
     degrees = [key for key in DEGREES if not (shards_rest and key == SHORT_NAMES["dp_shard"])]
     found["smallest_degree"] = min(config.get(key, 1) for key in degrees)
-    if not any(
-        word in str(config.get("comm.mode")) for word in ("fake", "local")
-    ):  # they make up their ranks
+    makes_up_ranks = any(word in str(config.get("comm.mode")) for word in ("fake", "local"))
+    if not makes_up_ranks:
         found["ranks"] = ranks
-        others = 1
-        for short in ("dp_replicate", "cp", "tp", "pp"):
-            others *= found.get(short, 0)
+        others = math.prod(found.get(short, 0) for short in ("dp_replicate", "cp", "tp", "pp"))
         if shards_rest and others and ranks % others == 0:
             found["dp_shard"] = ranks // others
     found["stock_model"] = config.get(MODEL_KEY) in STOCK_MODELS

@@ -28,7 +28,8 @@ def settle_shape_inference(keep_buffers: bool) -> None:
 
     def infer(stock: Any, schedule: Any, *args: Any, **kwargs: Any) -> Any:
         stages = getattr(schedule, "_stages", None) or [schedule._stage]
-        buffers = [shards.local(one) for stage in stages for one in stage.submod.buffers()] * keep_buffers
+        kept = stages if keep_buffers else []
+        buffers = [shards.local(one) for stage in kept for one in stage.submod.buffers()]
         before = [one.clone() for one in buffers]
         with patch.object(torch, "empty_strided", lambda *size, **how: empty(*size, **how).zero_()):
             outcome = stock(schedule, *args, **kwargs)

@@ -103,10 +103,9 @@ def _operations(operator: Any, args: Any, kwargs: Any, outcome: Any) -> int:
     if name == "_grouped_mm":
         return int(2 * args[0].numel() * args[1].shape[-1])
     arithmetic = any(tag.name in ("pointwise", "reduction") for tag in operator.tags) or "softmax" in name
-    return (
-        max((one.numel() for one in tensors_in(args, outcome) if one.is_floating_point()), default=0)
-        * arithmetic
-    )
+    if not arithmetic:
+        return 0
+    return max((one.numel() for one in tensors_in(args, outcome) if one.is_floating_point()), default=0)
 
 
 class _Memory:

@@ -41,7 +41,8 @@ def watch_recipes(drop_quantisation: bool) -> None:
                 return model
             before, after = plain(model), convert(model)
             changed[name] = changed.get(name, False) or plain(after or model) != before
-            quantising.extend([name] * quantises)
+            if quantises:
+                quantising.append(name)
             return after
 
         converter.convert = watched

@@ -46,10 +46,8 @@ def built(view: View, resolved: Resolved) -> Built:
     if settings.get("training.dtype") == "float32" and any(one.dtype in _HALF for one in weights.values()):
         narrow.append("16-bit weights")
     try:
-        declared, unlike = (
-            architecture.declared(settings.get("model.name", ""), model, resolved.config.seq_len),
-            "",
-        )
+        declared = architecture.declared(settings.get("model.name", ""), model, resolved.config.seq_len)
+        unlike = ""
     except architecture.Unlike as error:
         declared, unlike = None, str(error)
     return Built(

@@ -101,7 +101,7 @@ def adam_for(config: Any, name: str) -> Adam | None:
     narrow = re.search(
         r"bf16|bfloat16", f"{optional('implementation', on=section)} {optional('moment_dtype', on=group)}"
     )
-    usual_decay = 0.01 * (kind == "AdamW")
+    usual_decay = 0.01 if kind == "AdamW" else 0.0
     return Adam(lr, tuple(betas), eps, usual_decay if decay is None else decay, kind == "AdamW", bool(narrow))
 
 

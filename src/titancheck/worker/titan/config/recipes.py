@@ -66,9 +66,8 @@ class Recipe:
         if theirs:
             argv = [word for item in theirs.items() for word in flagging.for_the_trainer(settings, *item)]
             settings.replace_config(self._parse([*_hand_over(settings.config), *argv]))
-            settings.update(
-                {key: value for key, value in ours.items() if "num_" in key}
-            )  # they need the layout
+            # These need the layout.
+            settings.update({key: value for key, value in ours.items() if "num_" in key})
         return (
             [f"the base config changed the recipe's {', '.join(changes)}"] if changes and self._names else []
         )
