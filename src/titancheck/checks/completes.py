@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from titancheck.checks.trial import note_on_settings, plotted
 from titancheck.checks.verdict import Verdict
@@ -15,7 +16,7 @@ from titancheck.worker.protocol import Building, Built, End, Error, Exit, Resolv
 @dataclass(frozen=True)
 class Flaw:
     text: str
-    kind: str  # "crash", "blank", "numerics" or "short"
+    kind: Literal["crash", "blank", "numerics", "short"]
     rank: int | None = None
     step: int | None = None
 

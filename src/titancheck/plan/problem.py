@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from titancheck.errors import UsageError
 from titancheck.worker.redact import redact
@@ -11,7 +12,7 @@ MOST_SHOWN = 40
 
 @dataclass(frozen=True)
 class Problem:
-    kind: str  # "key", "type", "name", "rule", "asset", "environment", "scenario" or "warning"
+    kind: Literal["key", "type", "name", "rule", "asset", "environment", "scenario", "warning"]
     where: str  # "base.toml:14", "case 'fsdp'", or empty
     message: str  # the cause, then the fix
 

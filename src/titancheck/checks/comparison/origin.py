@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from titancheck.checks.comparison.compare import SCALE, Comparison
 from titancheck.checks.comparison.tensors import Digest, digests
@@ -22,7 +23,7 @@ _PARTIAL = 0.2
 class Origin:
     module: str
     step: int
-    role: str  # what is wrong there: its "output", its "input's gradient" or its "parameters' gradients"
+    role: Literal["output", "input's gradient", "parameters' gradients"]  # what is wrong there
     lines: tuple[str, ...]
 
 
