@@ -15,8 +15,6 @@ from titancheck.launch.locks import Cancelled, Waiter
 from titancheck.launch.schedule import Ticket
 from titancheck.plan.visibility import only_devices
 
-__all__ = ["Cancelled", "Lease", "Pool"]
-
 RANK_MEGABYTES = 1536  # what a rank on cpu is taken to need, unless its lease says otherwise
 _MEMORY_SHARE = 0.85  # the rest is for titancheck itself and the warm launcher's parents
 _CANCEL_SECONDS = 0.1

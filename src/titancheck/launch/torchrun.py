@@ -2,7 +2,6 @@
 
 from titancheck.launch.job import Job, Running
 from titancheck.launch.supervisor import Supervised
-from titancheck.plan.settings import Settings
 from titancheck.plan.target import WORKER_ENTRY
 from titancheck.plan.visibility import VARIABLES
 
@@ -49,9 +48,6 @@ class Agents:
 
 
 class TorchrunLauncher:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-
     def start(self, job: Job) -> Running:
         return Agents(
             [

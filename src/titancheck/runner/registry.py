@@ -47,7 +47,7 @@ class Registry:
     def __init__(self, settings: Settings) -> None:
         self.checks = {module.CHECK.name: module.CHECK for module in _BUILT_IN}
         self.launchers: dict[str, Callable[[Settings], Launcher]] = {
-            "torchrun": TorchrunLauncher,
+            "torchrun": lambda _: TorchrunLauncher(),
             "slurm": SlurmLauncher,
             "ssh": SshLauncher,
         }

@@ -13,8 +13,8 @@ import pytest
 from titancheck.errors import UsageError
 from titancheck.launch import host, ports
 from titancheck.launch.ledger import QueueEntry
-from titancheck.launch.locks import Waiter
-from titancheck.launch.pool import Cancelled, Pool
+from titancheck.launch.locks import Cancelled, Waiter
+from titancheck.launch.pool import Pool
 from titancheck.launch.schedule import Ticket
 
 
