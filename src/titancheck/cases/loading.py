@@ -13,7 +13,7 @@ from typing import Any
 from titancheck.cases.arguments import parse_overrides
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
-from titancheck.worker.case_lists import builders, describe_error, is_a_list_of_cases
+from titancheck.worker.case_lists import builders, error_at_line, is_a_list_of_cases
 from titancheck.worker.checkout import root_of
 from titancheck.worker.protocol import Intents
 
@@ -196,4 +196,4 @@ def users_code(path: Path, call: Callable[[], Any]) -> Any:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{describe_error(path, error)}. Correct that line.") from None
+        raise UsageError(f"{error_at_line(path, error)}. Correct that line.") from None

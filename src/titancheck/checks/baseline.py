@@ -95,7 +95,7 @@ def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[
 def _environment(trial: Trial) -> dict[str, str]:
     target, stack = trial.plan.target, trial.plan.stack
     assert stack
-    names = (*stack.packages, "torch_npu") if target.backend == "npu" else stack.packages
+    names = (*stack.package_names, "torch_npu") if target.backend == "npu" else stack.package_names
     # "+cpu" and "+copy" say how a package was built or found, not which release it is.
     versions = {name: target.packages[name].version.partition("+")[0] for name in names}
     return {"backend": target.backend, "device": target.device_name, "stack": stack.name, **versions}

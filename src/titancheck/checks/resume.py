@@ -215,11 +215,9 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
         )
         if differs(loss or 0, due_loss or 0, tolerance or 0):
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
-    return (
-        ""
-        if tolerance is not None
-        else _state_difference(leg, unbroken, step, "differ from the unbroken run's")
-    )
+    if tolerance is not None:
+        return ""
+    return _state_difference(leg, unbroken, step, "differ from the unbroken run's")
 
 
 def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:

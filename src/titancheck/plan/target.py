@@ -29,7 +29,7 @@ class Stack:
         return self.name not in ("torchtitan", "torchtitan-npu")
 
     @property
-    def packages(self) -> tuple[str, ...]:
+    def package_names(self) -> tuple[str, ...]:
         """Those whose versions it depends on, by import name."""
         return ("torch", "torchtitan", "torchtitan_npu") if self.uses_npu else ("torch", "torchtitan")
 

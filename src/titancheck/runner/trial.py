@@ -214,7 +214,7 @@ class CaseTrial:
 
     def defects(self, run: int) -> list[Defect]:
         target, records = self.plan.target, self.runs[run]
-        versions = {name: one for name, one in target.versions.items() if name in self._stack.packages}
+        versions = {name: one for name, one in target.versions.items() if name in self._stack.package_names}
         built = records.ranks[0].last(Built)
         sources = list(map(Path, records.resolved.sources)) if records.resolved else self._stack.sources
         facts = {

@@ -23,7 +23,7 @@ def is_a_list_of_cases(built: object) -> bool:
     return isinstance(built, list | tuple) and all(hasattr(case, "override_args") for case in built)
 
 
-def describe_error(file: Path, error: BaseException) -> str:
+def error_at_line(file: Path, error: BaseException) -> str:
     """With the last line of `file` that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(file)]

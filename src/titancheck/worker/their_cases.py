@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from .case_lists import builders, describe_error, is_a_list_of_cases
+from .case_lists import builders, error_at_line, is_a_list_of_cases
 from .protocol import ReadCases, TheirCase, TheirCases
 from .titan.tree import children
 
@@ -47,7 +47,7 @@ def answer(question: ReadCases) -> TheirCases:
 
             emulate("cpu", uses_npu=True)
         except (Exception, SystemExit) as error:
-            return TheirCases("failed", error=describe_error(file, error))
+            return TheirCases("failed", error=error_at_line(file, error))
 
 
 def _read(file: Path, module: str) -> TheirCases:
