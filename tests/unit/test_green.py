@@ -103,7 +103,7 @@ def exit_codes(rounds):
         for name, fake in {
             "runner.session.find_target": lambda _: target,
             "runner.session.judge": world.judge,
-            "runner.session.Session.preflight": lambda *_: None,
+            "runner.session.Session.preflight": lambda *_: [],
             "pytest_plugin.front._announce": lambda *_: None,
             "pytest_plugin.recorder.Recorder._environment": lambda _: {},
             "report.page.render": lambda *_: '<meta name="generator" content="titancheck',

@@ -150,7 +150,7 @@ def test_a_write_that_fails_is_no_bug_of_ours(pytester, monkeypatch, capsys):
     def full(*_):
         raise OSError(errno.EDQUOT, "Disk quota exceeded", "test.log")
 
-    monkeypatch.setattr("titancheck.runner.session.Session.preflight", lambda *_: None)
+    monkeypatch.setattr("titancheck.runner.session.Session.preflight", lambda *_: [])
     monkeypatch.setattr("titancheck.runner.session.judge", full)
     file = pytester.makepyfile(cases=CASES.format("Case([[]], '', 'a')"))
     assert main(["run", "out", "--cases", str(file), "--backend", "cpu"]) == 4
