@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from titancheck.plan.preflight.titan import PIPELINE, SHORT_NAMES
 from titancheck.worker.protocol import DEGREES, TWIN, ModelFacts, Value
 
+DIMENSIONS = DEGREES
 _BORROWING = ("ep", "etp")  # these take no ranks of their own
 STEPS = 4
 _LENGTH = 64
@@ -22,7 +23,7 @@ class Twin:
 
 
 def degrees(config: Mapping[str, Value]) -> dict[str, int]:
-    return {name: config.get(SHORT_NAMES[name], 1) for name in DEGREES}
+    return {name: config.get(SHORT_NAMES[name], 1) for name in DIMENSIONS}
 
 
 def least_world(config: Mapping[str, Value]) -> int:
@@ -76,7 +77,7 @@ def twin_for(
     readers = ranks_of(tuple(name for name in layout if name.startswith("dp_")))
     wanted: dict[str, Value] = {
         "model.flavor": flavour if flavour.startswith("tiny") else TWIN + flavour,
-        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DEGREES},
+        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DIMENSIONS},
         "training.seq_len": length,
         "training.local_batch_size": batch,
         "training.global_batch_size": 2 * batch * readers if _accumulates(config) else -1,

@@ -23,7 +23,7 @@ def choose(
         doubt = f"the stack is in no git checkout, so what changed since {ref} is unknown"
         return {case.test_name: doubt for case in cases}
     # A submodule need not know the project's branch. Fingerprints see what changed there.
-    checkouts = [one for one in checkouts_of(sources) if one.find(ref)] or checkouts_of(sources)
+    checkouts = [one for one in checkouts_of(sources) if one.knows(ref)] or checkouts_of(sources)
     changes = [
         (checkout, commit, path)
         for checkout in checkouts

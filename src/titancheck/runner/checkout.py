@@ -78,6 +78,9 @@ class Checkout:
         self._ask("clean", "--quiet", "-ffdx", "--exclude=__pycache__")
         self._ask("checkout", "--quiet", "--force", "--detach", commit)
 
+    def knows(self, ref: str) -> bool:
+        return bool(self.find(ref))
+
     def new_files(self) -> list[Path]:
         """Neither tracked nor ignored; a folder stands for all in it."""
         return self._paths(
