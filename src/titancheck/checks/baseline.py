@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from titancheck.checks import baseline_file, cost, noise
-from titancheck.checks.comparison.compare import SCALARS, differs
+from titancheck.checks.comparison.compare import SCALARS, differs, largest_error
 from titancheck.checks.trial import Check, Trial, Variant, needs_steps, plotted, trained
 from titancheck.checks.verdict import Verdict
 from titancheck.worker.protocol import End, Step
@@ -67,14 +67,8 @@ def compare(now: Mapping[str, Any], then: Mapping[str, Any]) -> Verdict:
     if problem:
         return Verdict("baseline", "failed", problem, step, notes, {"curves": curves})
     same = "bit for bit" if now["steps"] == then["steps"] else f"to {then['tolerance']:.0e}"
-    return Verdict(
-        "baseline",
-        "passed",
-        f"{len(now['steps'])} steps match the baseline {same}",
-        None,
-        notes,
-        {"curves": curves},
-    )
+    detail = f"{len(now['steps'])} steps match the baseline {same}"
+    return Verdict("baseline", "passed", detail, notes=notes, data={"curves": curves})
 
 
 def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[int | None, str]:
@@ -101,12 +95,7 @@ def _first_difference(now: Mapping[str, Any], then: Mapping[str, Any]) -> tuple[
 def _environment(trial: Trial) -> dict[str, str]:
     target, stack = trial.plan.target, trial.plan.stack
     assert stack
-    names = [
-        "torch",
-        "torchtitan",
-        *["torchtitan_npu"] * stack.uses_npu,
-        *["torch_npu"] * (target.backend == "npu"),
-    ]
+    names = (*stack.package_names, "torch_npu") if target.backend == "npu" else stack.package_names
     # "+cpu" and "+copy" say how a package was built or found, not which release it is.
     versions = {name: target.packages[name].version.partition("+")[0] for name in names}
     return {"backend": target.backend, "device": target.device_name, "stack": stack.name, **versions}
@@ -142,10 +131,7 @@ def _tolerance(trial: Trial) -> float:
         twin = trial.launch(
             Variant(f"baseline twin {run + 1}", run, nudge=precision.epsilon, dump="baseline")
         )
-        for key in SCALARS:
-            seen += [
-                abs(twin.curve(key)[step] / value - 1) for step, value in own.curve(key).items() if value
-            ]
+        seen += [largest_error(twin.curve(key), own.curve(key)) for key in SCALARS]
     return float(f"{precision.tolerance(max(seen)):.2g}")
 
 

@@ -4,17 +4,19 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from titancheck.checks.trial import changes, kinds_of, plotted, some
+from titancheck.checks.trial import note_on_settings, plotted
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import RankRecords, Records
+from titancheck.wording import kinds_of, some
 from titancheck.worker.protocol import Building, Built, End, Error, Exit, Resolved, Start, Step
 
 
 @dataclass(frozen=True)
 class Flaw:
     text: str
-    kind: str  # "crash", "blank", "numerics" or "short"
+    kind: Literal["crash", "blank", "numerics", "short"]
     rank: int | None = None
     step: int | None = None
 
@@ -44,7 +46,7 @@ def judge(runs: Sequence[Records], expected_steps: Sequence[Sequence[int]] | Non
         dict.fromkeys(
             note
             for records in runs
-            for note in (*records.ranks[0].the(Resolved).notes, *changes("the case", records))
+            for note in (*records.ranks[0].the(Resolved).notes, *note_on_settings("the case", records))
         )
     )
     detail = f"{steps} steps on {len(runs[0].ranks)} ranks{losses}"

@@ -10,16 +10,16 @@ from titancheck.checks.comparison.conclude import Sides, conclude
 from titancheck.checks.trial import (
     Trial,
     Variant,
-    changes,
     needs_steps,
+    note_on_settings,
     plotted,
     reference_layout,
-    some,
     trained,
     worst,
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import End, Fusion, Intents, ParityProbe
 
 STEPS = 3
@@ -92,10 +92,8 @@ class Controlled:
         if not own.run.plain:
             return False
         if not self._layout:
-            return (own.layout, own.built.accumulation) == (
-                f"dp_shard={self.ranks}" if self.ranks > 1 else "one rank",
-                1,
-            )
+            plainest = f"dp_shard={self.ranks}" if self.ranks > 1 else "one rank"
+            return own.layout == plainest and own.built.accumulation == 1
         reference = self.reference()
         return (own.layout, own.built.accumulation) == (reference.layout, reference.built.accumulation)
 
@@ -107,9 +105,8 @@ class Controlled:
         intents = replace(self._intents, plain=True, layout=self._layout, local_batch=local_batch)
         probe = self.following(**changed) if changed else self.probe
         label = self.label("reference", changed)
-        return self.trial.launch(
-            Variant(label, self.run, self.ranks, ["initial", "updates"], intents, parity=probe, cached=True)
-        )
+        variant = Variant(label, self.run, ranks=self.ranks, probes=["initial", "updates"], intents=intents)
+        return self.trial.launch(replace(variant, parity=probe, cached=True))
 
     def ours(self, **changed: Any) -> Records:
         """The case's own layout and converters."""
@@ -142,7 +139,7 @@ class Controlled:
 
     def verdict(self, found: Comparison, sides: Sides, notes: list[str]) -> Verdict:
         ours, own, probe = sides.ours(), self.own, self.probe
-        notes = [*changes(sides.check, ours, own), *notes]
+        notes = [*note_on_settings(sides.check, ours, own), *notes]
         widened = [part for part in own.narrow if probe.wide and part in noise.CASTS]
         if widened:
             notes.append(f"{', '.join(widened)} computed in float32, not in 16 bits")

@@ -13,20 +13,20 @@ from typing_extensions import TypedDict
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError, did_you_mean, near_miss
 from titancheck.plan import expression
-from titancheck.plan.code import Code, Pattern, holds
+from titancheck.plan.code import Code, Pattern, is_in_source
 from titancheck.plan.document import Document
 from titancheck.plan.rules import Condition, Versions
 from titancheck.strict import Name, Strict, format_up_to, one_of
+from titancheck.worker.protocol import DEGREES
 
 SHIPPED = Path(__file__).parent.parent / "data" / "known_defects.toml"
-_DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
-_FACTS = (*_DEGREES, "backend", "uses_npu", "ranks", "torch", "module", "config")  # and the config's keys
+_FACTS = (*DEGREES, "backend", "uses_npu", "ranks", "torch", "module", "config")  # and the config's keys
 _AS_TEXT = "text."  # before a fact's name: its value, or each of its values, as lower-case text
 
 
 def _factor(factor: str | float) -> str:
     for part in str(factor).split("/", 1):
-        if part not in (*_DEGREES, "tokens", "accumulation") and not re.fullmatch(
+        if part not in (*DEGREES, "tokens", "accumulation") and not re.fullmatch(
             r"\d*\.?\d*[1-9][\d.]*", part
         ):
             raise ValueError("Write a degree, tokens, accumulation or a number, or a quotient of two.")
@@ -100,7 +100,7 @@ class Defect(Strict):
 
     def is_in(self, version: str, sources: Sequence[Path], model: str = "*") -> bool:
         listed = not self.versions or SpecifierSet(self.versions).contains(version, prereleases=True)
-        return listed and holds(self.code, sources, model)
+        return listed and is_in_source(self.code, sources, model)
 
     def __str__(self) -> str:
         about = filter(None, [f"{self.package} {self.versions.lstrip('=')}".strip(), self.source])
@@ -161,7 +161,12 @@ def _holds(defect: Defect, facts: Mapping[str, Any]) -> bool:
         ) from None
 
 
-def drifting(defects: Iterable[Defect]) -> str:
+def with_signature(defects: Iterable[Defect], *keys: str) -> list[Defect]:
+    """Those whose signature has any of these keys."""
+    return [defect for defect in defects if defect.signature.keys() & set(keys)]
+
+
+def drift_pattern(defects: Iterable[Defect]) -> str:
     """A pattern for the tensors whose copies these defects may move apart; empty if there are none."""
     return "|".join(
         f"(?:{one.signature['wrong_gradients']})" for one in defects if "wrong_gradients" in one.signature
@@ -179,7 +184,7 @@ def excused(verdict: Verdict, without: Verdict, defects: Iterable[Defect]) -> Ve
     )
 
 
-def gone(defect: Defect) -> str:
+def no_longer_shows(defect: Defect) -> str:
     return (
         f"the known defect {defect.id} no longer shows\n"
         f'if it is fixed, list [[defect]] id = "{defect.id}", '

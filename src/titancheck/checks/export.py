@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from titancheck.checks.defects import drifting, excused
+from titancheck.checks.defects import drift_pattern, excused, with_signature
 from titancheck.checks.effects import types
 from titancheck.checks.findings import Findings
 from titancheck.checks.noise import FLOAT32
@@ -11,15 +11,14 @@ from titancheck.checks.trial import (
     Check,
     Trial,
     Variant,
-    changes,
-    kinds_of,
     needs_steps,
+    note_on_settings,
     require_transformers,
-    some,
     trained,
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import kinds_of, some
 from titancheck.worker.protocol import CompareExport, ExportFindings, Intents, Saved
 
 PROBES = ("final_weights",)
@@ -39,9 +38,9 @@ def obstacle(trial: Trial) -> str:
 def judge(trial: Trial) -> Verdict:
     run = _run(trial)
     verdict = _judge_run(trial, run, held="")
-    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    listed = with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:  # copies that have drifted apart cannot all be in one export
-        return excused(verdict, _judge_run(trial, run, drifting(listed)), listed)
+        return excused(verdict, _judge_run(trial, run, drift_pattern(listed)), listed)
     return verdict
 
 
@@ -52,7 +51,7 @@ def _judge_run(trial: Trial, run: int, held: str) -> Verdict:
         exporting = Intents() if own.run.exports else Intents(export=True, steps=min(own.run.steps, 2))
         saver = trial.launch(Variant(f"export{suffix}", run, probes=PROBES, intents=exporting, held=held))
     folder = Path(saver.run.checkpoint_folder, f"step-{saver.run.steps}")
-    found = Findings(notes=changes("export", saver, own))
+    found = Findings(notes=note_on_settings("export", saver, own))
     readable = True
     if saver.built.architecture:
         require_transformers(trial)
@@ -96,10 +95,8 @@ def in_transformers(answer: ExportFindings, found: Findings) -> Findings:
 
 
 def _imported(loader: Records, saver: Records, found: Findings) -> None:
-    loaded, wanted = (
-        whole_checksums(loader, 0, "weights"),
-        added_up(rank.the(Saved).weights for rank in saver.ranks),
-    )
+    loaded = whole_checksums(loader, 0, "weights")
+    wanted = added_up(rank.the(Saved).weights for rank in saver.ranks)
     # Only DeepSeek's format has a place for the balancing bias.
     if not saver.config.get("model.name", "").startswith("deepseek"):
         wanted = {name: one for name, one in wanted.items() if ".expert_bias" not in name}

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from titancheck.checks import defects
-from titancheck.checks.trial import Check, Trial, always, needs_steps, some, trained, worst
+from titancheck.checks.trial import Check, Trial, always, needs_steps, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Checksums, State
 
 
@@ -61,9 +62,9 @@ def compare(records: Records, excused: str | None = None) -> Verdict:
 
 def _judge_run(trial: Trial, run: int) -> Verdict:
     verdict = compare(trial.runs[run])
-    listed = [one for one in trial.defects(run) if "wrong_gradients" in one.signature]
+    listed = defects.with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:
-        return defects.excused(verdict, compare(trial.runs[run], defects.drifting(listed)), listed)
+        return defects.excused(verdict, compare(trial.runs[run], defects.drift_pattern(listed)), listed)
     return verdict
 
 

@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from titancheck.checks import noise
-from titancheck.checks.comparison.compare import differs
+from titancheck.checks.comparison.compare import differs, largest_error
 from titancheck.checks.data import ends_an_epoch, samples
-from titancheck.checks.defects import Defect, drifting, excused
+from titancheck.checks.defects import Defect, drift_pattern, excused, with_signature
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
     Trial,
     Variant,
-    changes,
     needs_steps,
+    note_on_settings,
     plotted,
     reference_layout,
-    some,
     trained,
 )
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Built, Document, End, Intents, LoaderStateChanged, Start, Step
 
 PROBES = ("batches", "state", "optimizer")
@@ -43,9 +43,7 @@ def saving_run(trial: Trial) -> int:
 def judge(trial: Trial) -> Verdict:
     run = saving_run(trial)
     verdict, defects = _judge_run(trial, run, ""), trial.defects(run)
-    listed = [
-        one for one in defects if one.signature.keys() & {"wrong_bias_update_at_step", "wrong_gradients"}
-    ]
+    listed = with_signature(defects, "wrong_bias_update_at_step", "wrong_gradients")
     listed += _about_epochs(trial, run)
     if verdict.status == "failed" and listed:
         verdict = excused(verdict, _judge_run(trial, run, " without the defect"), listed)
@@ -54,7 +52,7 @@ def judge(trial: Trial) -> Verdict:
         detail = (
             "a loader's worker changes its state after handing it out, so what is saved depends on timing"
         )
-        for defect in (one for one in defects if "loader_state_changes" in one.signature):
+        for defect in with_signature(defects, "loader_state_changes"):
             return replace(verdict, status="known_defect", detail=f"{detail}\nknown defect {defect}")
         return replace(verdict, status="failed", detail=f"{detail}\nhave its state_dict return copies")
     return verdict
@@ -62,7 +60,7 @@ def judge(trial: Trial) -> Verdict:
 
 def _about_epochs(trial: Trial, run: int) -> list[Defect]:
     streams = not trial.runs[run].built.indexed_data
-    return [one for one in trial.defects(run) if streams and "stream_forgets_its_epoch" in one.signature]
+    return with_signature(trial.defects(run), "stream_forgets_its_epoch") if streams else []
 
 
 def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
@@ -79,12 +77,12 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
             Variant(
                 label + suffix,
                 run,
-                ranks,
-                PROBES,
-                intents,
+                ranks=ranks,
+                probes=PROBES,
+                intents=intents,
                 stop_after=stop,
                 epoch=epoch,
-                held=drifting(trial.defects(run)) if suffix else "",
+                held=drift_pattern(trial.defects(run)) if suffix else "",
                 keep_buffers=bool(suffix),
                 dump=dump,
             )
@@ -101,7 +99,7 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
         return launch(label, replace(repeatable, resume=True, save_every=stop), stop)
 
     legs = [leg("first leg", first), leg("second leg", second), leg("third leg", None)]
-    notes = changes("resume", legs[0], own)
+    notes = note_on_settings("resume", legs[0], own)
     if epoch and ends_an_epoch(unbroken.ranks[0]):
         notes.append(f"the data set was cut to {epoch} rows or fewer, so that epochs end between the stops")
     elif not ends_an_epoch(unbroken.ranks[0]):
@@ -110,8 +108,10 @@ def _judge_run(trial: Trial, run: int, suffix: str) -> Verdict:
     data = {"curves": {"resumed": plotted(resumed), "unbroken": plotted(unbroken.curve("loss"))}}
     # Before any resume the two runs are the same run, so what differs there is the backend's noise.
     exact = trial.plan.target.backend == "cpu" or not _state_difference(legs[0], unbroken, first)
-    tolerance = None if exact else _tolerance(legs[0], unbroken)
+    tolerance = None
     if not exact:
+        seen = largest_error(legs[0].curve("grad_norm"), unbroken.curve("grad_norm"))
+        tolerance = noise.precision_of(unbroken).tolerance(seen)
         notes.append(
             "two runs differ even with no resume, so after loading only the loss is compared, "
             f"to {tolerance:.0e}"
@@ -187,15 +187,14 @@ def continues(
 def _restored(loaded: Records, saved: Records, step: int) -> str:
     if (start := loaded.ranks[0].the(Start).step) != step:
         return f"training restarts at step {start + 1}, not {step + 1}"
-    difference = _state_difference(loaded, saved, step)
-    return difference and f"{difference[0]} are not what was saved: {difference[1]}"
+    return _state_difference(loaded, saved, step, "are not what was saved")
 
 
-def _state_difference(ours: Records, theirs: Records, step: int) -> Any:
+def _state_difference(ours: Records, theirs: Records, step: int, how: str = "differ") -> str:
     for kind, words in _STATE.items():
         found, wanted = whole_checksums(ours, step, kind), whole_checksums(theirs, step, kind)
         if names := [name for name in wanted | found if found.get(name) != wanted.get(name)]:
-            return f"{len(names)} of {len(wanted)} {words}", some(names)
+            return f"{len(names)} of {len(wanted)} {words} {how}: {some(names)}"
     return ""
 
 
@@ -216,17 +215,9 @@ def _step_difference(leg: Records, unbroken: Records, step: int, tolerance: floa
         )
         if differs(loss or 0, due_loss or 0, tolerance or 0):
             return f"rank {ours.rank}'s loss is {loss!r}, and {due_loss!r} in the unbroken run"
-    difference = _state_difference(leg, unbroken, step) if tolerance is None else ""
-    return difference and f"{difference[0]} differ from the unbroken run's: {difference[1]}"
-
-
-def _tolerance(first_leg: Records, unbroken: Records) -> float:
-    precision, wanted = noise.precision_of(unbroken), unbroken.curve("grad_norm")
-    seen = max(
-        abs(norm / wanted[step] - 1) if wanted[step] else 0
-        for step, norm in first_leg.curve("grad_norm").items()
-    )
-    return precision.tolerance(seen)
+    if tolerance is not None:
+        return ""
+    return _state_difference(leg, unbroken, step, "differ from the unbroken run's")
 
 
 def _other_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]] | None:

@@ -1,7 +1,6 @@
 """What a check is, and what it may ask of the runner."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -131,21 +130,12 @@ def reference_layout(trial: Trial, run: int) -> tuple[int, tuple[str, ...]]:
     return case.reference_ngpu, tuple(to_argv(parse_overrides(case.reference)))
 
 
-def changes(who: str, records: Records, known: Records | None = None) -> list[str]:
+def note_on_settings(who: str, records: Records, known: Records | None = None) -> list[str]:
     """A note on the settings that the launch's intents changed, less those changed in `known` too."""
     before = known.resolved.changes if known and known.resolved else ()
     made = [one for one in (records.resolved.changes if records.resolved else ()) if one not in before]
     listed = "; ".join(f"{one.key} = {one.after}, not {one.before}" for one in made)
     return [f"{who} ran with {listed}"] if made else []
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def kinds_of(names: Iterable[str]) -> list[str]:
-    """One name for all layers, or those of the first few would hide the rest."""
-    return list(dict.fromkeys(re.sub(r"\.\d+(?=\.|$)", ".*", name) for name in names))
 
 
 def plotted(curve: Mapping[int, float]) -> dict[str, list[Any]]:

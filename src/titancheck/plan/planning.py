@@ -56,10 +56,8 @@ class Plan:
 
     def source(self, argv: Sequence[str], intents: Intents) -> Source:
         """`intents` go on top of the case's own."""
-        stated = {name: value for name, value in vars(intents).items() if value != getattr(Intents(), name)}
-        return Source(
-            tuple(argv), str(self.stand_ins), str(self.folder.parent), replace(self.intents, **stated)
-        )
+        intents = replace(self.intents, **intents.stated())
+        return Source(tuple(argv), str(self.stand_ins), str(self.folder.parent), intents)
 
 
 def make_plan(
@@ -78,10 +76,8 @@ def make_plan(
     if reason := _why_not(case, settings, target):
         return replace(plan, not_run=reason)
     local = target.backend != "cpu" and (settings.launcher or case.launcher) not in REMOTE_LAUNCHERS
-    devices, ranks = (
-        len(target.devices) * settings.nnodes if local else math.inf,
-        max(case.ngpu, case.reference_ngpu),
-    )
+    devices = len(target.devices) * settings.nnodes if local else math.inf
+    ranks = max(case.ngpu, case.reference_ngpu)
     if ranks > devices and not case.scenario:
         fix = f"To leave such cases out, pass --ngpu {devices}."
         return replace(plan, cannot_run=f"needs {ranks} devices, and there are {devices}. {fix}")

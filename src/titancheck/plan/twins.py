@@ -5,14 +5,13 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from titancheck.plan.preflight.titan import SHORT_NAMES
-from titancheck.worker.protocol import TWIN, ModelFacts, Value
+from titancheck.plan.preflight.titan import PIPELINE, SHORT_NAMES
+from titancheck.worker.protocol import DEGREES, TWIN, ModelFacts, Value
 
-DIMENSIONS = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
+DIMENSIONS = DEGREES
 _BORROWING = ("ep", "etp")  # these take no ranks of their own
 STEPS = 4
 _LENGTH = 64
-_PIPELINE = "parallelism.pipeline_parallel_"
 Layout = tuple[str, ...]  # the dimensions that are on, each with a degree of 2
 
 
@@ -89,9 +88,9 @@ def twin_for(
         **given,
     }
     if "pp" in layout:
-        wanted |= {f"{_PIPELINE}microbatch_size": 1, f"{_PIPELINE}layers_per_stage": None}
-        wanted |= {"parallelism.module_fqns_per_model_part": None, f"{_PIPELINE}schedule_csv": ""}
-        ends = (f"{_PIPELINE}{end}_stage_less_layers" for end in ("first", "last"))
+        wanted |= {f"{PIPELINE}microbatch_size": 1, f"{PIPELINE}layers_per_stage": None}
+        wanted |= {"parallelism.module_fqns_per_model_part": None, f"{PIPELINE}schedule_csv": ""}
+        ends = (f"{PIPELINE}{end}_stage_less_layers" for end in ("first", "last"))
         wanted |= {key: min(config.get(key, 0), 1) for key in ends}
     if config.get("checkpoint.enable"):
         wanted["checkpoint.interval"] = STEPS // 2

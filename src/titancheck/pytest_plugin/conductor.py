@@ -15,17 +15,17 @@ import pytest
 from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
 from titancheck.cases.loading import Suite, suite_of, validate
 from titancheck.cases.selection import excluded, named, with_needs
-from titancheck.errors import UsageError, describe_os_error
+from titancheck.errors import UsageError, describe_error
 from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
 from titancheck.pytest_plugin.debugging import console_of
 from titancheck.pytest_plugin.item import CaseItem
-from titancheck.pytest_plugin.owed import Owed
 from titancheck.pytest_plugin.request import RECORDER, RUN, hold_output, is_worker, request_of, run_id, say
 from titancheck.pytest_plugin.scope import Scope, share
+from titancheck.pytest_plugin.unfinished import UnfinishedCases
 from titancheck.report.clean import clean_text, inert
 from titancheck.report.model import CaseResult
-from titancheck.runner.mistakes import OUR_BUG
+from titancheck.runner.check_errors import OUR_BUG
 from titancheck.runner.session import Session
 
 NAME = "titancheck-conductor"
@@ -114,7 +114,7 @@ class Conductor:
         validate(cases)  # names must differ between files too
         asked = named(cases, request.flags.get("test_name"))
         due = set(asked or (item.name for item in everything)) - excluded(cases, request.flags.get("exclude"))
-        again = Owed(request.out).names() if self._config.getoption("lf", False) else set()
+        again = UnfinishedCases(request.out).names() if self._config.getoption("lf", False) else set()
         names = with_needs(cases, due & {*(item.name for item in kept), *again})
         request.findings.left_out = len(due - names)
         request.findings.planned = [item.name for item in everything if item.name in names]
@@ -149,10 +149,8 @@ class Conductor:
             if items and not (self._refusal or self._config.option.collectonly or session.testsfailed):
                 try:
                     self._begin(items)
-                except UsageError as error:
-                    self._refusal = error
-                except OSError as error:
-                    self._refusal = UsageError(describe_os_error(error))
+                except (UsageError, OSError) as error:
+                    self._refusal = UsageError(describe_error(error))
                 self._refuse(session.items)
             return (yield)
 
@@ -160,7 +158,7 @@ class Conductor:
         request = request_of(self._config)
         if not self._config.getoption("titancheck_out"):  # else the recorder has
             hold_output(self._config)
-        Owed(request.out).add(item.name for item in items)
+        UnfinishedCases(request.out).add(item.name for item in items)
         if threading.current_thread() is threading.main_thread():
             self._closing.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _interrupt))
         session = self._session = Session(
@@ -205,7 +203,7 @@ class Conductor:
             result = self._await(item)
             findings.our_bug |= any(one.data.get(OUR_BUG) for one in result.checks)
         except (UsageError, OSError) as error:
-            findings.refusal = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            findings.refusal = describe_error(error)
             item.session.shouldstop = "bad usage"
             raise pytest.fail.Exception(f"error: {findings.refusal}", pytrace=False) from None
         except Exception:
@@ -221,7 +219,7 @@ class Conductor:
         assert self._scope
         self._scope.record(item.name, result)
         if result.status not in ("failed", "blocked"):
-            Owed(request_of(self._config).out).remove(item.name)
+            UnfinishedCases(request_of(self._config).out).remove(item.name)
         if result.seconds:
             self._took[item.name] = result.seconds
         return result

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from titancheck.environ import environment
 from titancheck.errors import UsageError
 
 # A git hook sets these for the repository that it serves, which need not be the stack's.
@@ -25,13 +26,17 @@ class Checkout:
     sources: tuple[Path, ...]  # those of the stack that it tracks, resolved
 
     def commit(self, ref: str, flag: str) -> str:
-        found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        if found.returncode:
+        if not (found := self.find(ref)):
             raise UsageError(
                 f"{flag} is '{ref}', which is no commit in {self.root}. "
                 "Check the name; in a shallow clone, fetch it first."
             )
-        return found.stdout.decode().strip()
+        return found
+
+    def find(self, ref: str) -> str:
+        """The commit that `ref` names; empty if there is none."""
+        found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return "" if found.returncode else found.stdout.decode().strip()
 
     def fork_point(self, ref: str, commit: str) -> str:
         """Where HEAD left the branch that `ref` names. Any other kind of name stands for `commit` itself."""
@@ -74,9 +79,7 @@ class Checkout:
         self._ask("checkout", "--quiet", "--force", "--detach", commit)
 
     def knows(self, ref: str) -> bool:
-        return not _git(
-            self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
-        ).returncode
+        return bool(self.find(ref))
 
     def new_files(self) -> list[Path]:
         """Neither tracked nor ignored; a folder stands for all in it."""
@@ -95,12 +98,9 @@ class Checkout:
         new = self._paths("ls-files", "-z", "--others", "--exclude-standard", "--", *within) if within else []
         return sorted(path for path in {*differing, *new} if "__pycache__" not in path.parts)
 
-    def has_edits(self) -> bool:
-        """To a tracked file anywhere, or a new file in the stack's own folders."""
-        return bool(self.changed_since("HEAD"))
-
     def describe(self) -> str:
-        return self.commit("HEAD", "the commit")[:9] + " with edits" * self.has_edits()
+        commit = self.commit("HEAD", "the commit")[:9]
+        return f"{commit} with edits" if self.changed_since("HEAD") else commit
 
     def content(self, commit: str, path: Path) -> bytes | None:
         """None if the file was not there."""
@@ -170,7 +170,7 @@ def commits_of(sources: Sequence[Path]) -> dict[str, str]:
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[bytes]:
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    env = {name: value for name, value in environment().items() if name not in _HOOK_VARIABLES}
     env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
     if index:
         env["GIT_INDEX_FILE"] = str(index)

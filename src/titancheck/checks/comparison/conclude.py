@@ -9,11 +9,12 @@ from titancheck.checks.comparison.compare import LOGITS, SCALE, Comparison, comp
 from titancheck.checks.comparison.explain import explain
 from titancheck.checks.comparison.origin import LOSS, describe, first_module, first_operator
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, tokens_by_step
-from titancheck.checks.defects import Defect, gone
+from titancheck.checks.defects import Defect, no_longer_shows, with_signature
 from titancheck.checks.noise import FLOAT32, SMALLEST_SCALE_SEEN
-from titancheck.checks.trial import LaunchFailed, some
+from titancheck.checks.trial import LaunchFailed
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
+from titancheck.wording import some
 
 # A signature's pattern, and the field of the probe with which both sides do without what it matches.
 _TAKEN_OUT = {"wrong_gradients": "without", "wrong_backward": "detached", "wrong_forward": "zeroed"}
@@ -31,9 +32,9 @@ class Sides:
 
 def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_show: bool) -> Verdict:
     ours, other = sides.ours(), sides.other()
-    scaling = [defect for defect in defects if "gradient_factor" in defect.signature]
-    local = [defect for defect in defects if defect.signature.keys() & {*_TAKEN_OUT, "avoided_with"}]
-    erratic = [defect for defect in defects if "wrong_bias_update_at_step" in defect.signature]
+    scaling = with_signature(defects, "gradient_factor")
+    local = with_signature(defects, *_TAKEN_OUT, "avoided_with")
+    erratic = with_signature(defects, "wrong_bias_update_at_step")
 
     def excusing(comparison: Comparison) -> Comparison:
         for defect in erratic:
@@ -50,11 +51,11 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     ) -> Verdict:
         if status == "failed":
             detail += _suspects(defects, about)
-        return Verdict(sides.check, status, detail, about.first_step, tuple(notes), kept(pair))
+        return Verdict(sides.check, status, detail, about.first_step, tuple(notes), tensor_folders(pair))
 
     if not found.first_step:
         if must_show and (listed_by_version := [defect for defect in scaling + local if not defect.code]):
-            return verdict("failed", gone(listed_by_version[0]))
+            return verdict("failed", no_longer_shows(listed_by_version[0]))
         notes += [f"the known defect {defect.id} does not show here" for defect in scaling + local]
         if found.too_noisy:
             return verdict("failed", too_noisy(found))
@@ -64,7 +65,7 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
         return verdict("passed", found.summary(sides.against))
     story = explain(found, ours, other, sides.against)
     if not (scaling or _could_be(local, found)):
-        return verdict("failed", traced(story, found, sides, {}))
+        return verdict("failed", with_first_operator(story, found, sides, {}))
     # With the defects taken out of both sides, or acted out on the other, all must agree.
     out = _taking_out(local)
     factors = tuple(_factor(scaling, ours, size) for size in tokens_by_step(other).values())
@@ -72,17 +73,17 @@ def conclude(whole: Comparison, sides: Sides, defects: Sequence[Defect], must_sh
     rest, listed = excusing(compare(*pair, whole.tolerances)), "; ".join(map(str, scaling + local))
     if rest.first_step or rest.too_noisy:
         story = explain(rest, *pair, sides.against) if rest.first_step else too_noisy(rest)
-        story = story if scaling else traced(story, rest, sides, out)
+        story = story if scaling else with_first_operator(story, rest, sides, out)
         return verdict("failed", f"{story}\nthat is after allowing for {listed}", rest, pair)
     return verdict("known_defect", f"{story}\nknown defect {listed}")
 
 
-def kept(pair: Sequence[Records]) -> dict[str, Any]:
+def tensor_folders(pair: Sequence[Records]) -> dict[str, Any]:
     """For a verdict's data: where the tensors lie that were compared."""
     return {"sides": [records.folder.name for records in pair]}
 
 
-def traced(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:
+def with_first_operator(story: str, found: Comparison, sides: Sides, changed: dict[str, Any]) -> str:
     """With the operator at which the module to blame departs. That takes a launch on each side."""
     in_the_model = any(one.kind in (LOGITS, "gradient", SCALE) for one in found.failures)
     origin = first_module(found, sides.ours(**changed), sides.other(**changed)) if in_the_model else None

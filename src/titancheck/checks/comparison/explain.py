@@ -8,8 +8,8 @@ from titancheck.checks.comparison.compare import LOGITS, SCALARS, SCALE, Compari
 from titancheck.checks.comparison.origin import first_module
 from titancheck.checks.comparison.tensors import BIAS_UPDATE, KINDS, tokens_by_step
 from titancheck.checks.noise import OF_A_SUM
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import Tensors
 
 _HINTS = {
@@ -43,11 +43,10 @@ def explain(found: Comparison, ours: Records, reference: Records, against: str) 
     else:
         subject = "the logits" if kind == LOGITS else f"the reported {kind}"
     ratio = statistics.median(one.ratio for one in wrong.values())
-    if (
-        all(max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values())
-        if ratio
-        else False
-    ):
+    is_a_multiple = ratio and all(
+        max(one.residual, abs(one.ratio / ratio - 1)) <= tolerances.of(one) for one in wrong.values()
+    )
+    if is_a_multiple:
         direction = (
             f" (direction agrees to {max(one.residual for one in wrong.values()):.0e})"
             if kind in KINDS

@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from titancheck.checks.comparison.compare import SCALE, Comparison
 from titancheck.checks.comparison.tensors import Digest, digests
 from titancheck.checks.noise import OF_A_SUM
-from titancheck.checks.trial import some
 from titancheck.launch.records import Records
+from titancheck.wording import some
 from titancheck.worker.protocol import GIVEN, INCOMING, Operator, Tensors
 
 LOSS = "the loss"
@@ -22,7 +23,7 @@ _PARTIAL = 0.2
 class Origin:
     module: str
     step: int
-    role: str  # what is wrong there: its "output", its "input's gradient" or its "parameters' gradients"
+    role: Literal["output", "input's gradient", "parameters' gradients"]  # what is wrong there
     lines: tuple[str, ...]
 
 
