@@ -67,7 +67,7 @@ def main(args: argparse.Namespace) -> int:
             _say(f"{status:<12} {result.name}  {result.description}")
             record.write(outcomes, complete=False)
 
-        trials = SessionTrials(session, record.base, record.space, deadline, ended, outcomes)
+        trials = SessionTrials(session, record.base, record.space, deadline, ended, outcomes, session.defects)
         most = MOST_NEAR_A_CONFIG if record.base.near else MOST_FEATURES
         try:
             Search(record.space, trials, args.seed, most).run()

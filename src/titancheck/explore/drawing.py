@@ -31,9 +31,10 @@ def draw(
         wanted = [part for part in parts(space.features, size) if part not in seen]
         chance.shuffle(wanted)
         for part in sorted(wanted, key=lambda one: -worth(one)):
-            if starts := list(filter(allowed, space.smallest_with(part))):
+            if starts := list(filter(allowed, space.ways_to_run(part))):
                 chance.shuffle(starts)
-                return _filled(space, max(starts, key=worth), worth, allowed, chance, most_features)
+                start = max(starts, key=lambda one: (-len(one), worth(one)))
+                return _filled(space, start, worth, allowed, chance, most_features)
     return None
 
 
@@ -50,7 +51,7 @@ def _filled(
         chance.shuffle(others)
         larger = (space.completed(names | {name}) for name in others)
         fitting = [one for one in larger if len(one) <= most_features and space.can_run(one) and allowed(one)]
-        best = max(fitting, key=worth, default=names)
-        if worth(best) <= worth(names):
+        gains = {one: (worth(one) - worth(names)) / len(one - names) for one in fitting}
+        if not any(gains.values()):
             return names
-        names = best
+        names = max(gains, key=gains.__getitem__)

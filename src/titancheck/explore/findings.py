@@ -1,11 +1,13 @@
 """What a search leaves: the faults at their smallest, and the grid of feature against feature."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from titancheck.cases.definition import OverrideDefinitions
+from titancheck.checks.defects import Defect
 from titancheck.explore.drawing import parts
 from titancheck.explore.features import JOINT, Base
-from titancheck.explore.outcomes import Outcomes, causes, least, reach
+from titancheck.explore.outcomes import Outcomes, causes, least, obstacles, reach, suspects
 from titancheck.explore.space import Combination, Space
 from titancheck.report import explain
 from titancheck.report.clean import shorten
@@ -27,37 +29,34 @@ def cases_of(outcomes: Outcomes, space: Space, base: Base) -> list[OverrideDefin
     return cases
 
 
-def grid(outcomes: Outcomes, space: Space) -> dict[str, dict[str, str]]:
+def grid(outcomes: Outcomes, space: Space, defects: Mapping[str, Defect]) -> dict[str, dict[str, str]]:
     """A status for each pair that can be on at once, in the row of the later. A feature meets itself too."""
     cells: dict[Combination, str] = {}
+    obstacle, names = obstacles(outcomes, space), list(space.features)
+    for one, result in outcomes.items():
+        blamed = suspects(one, result, space, defects)
+        for part in (*parts(one, 1), *parts(one, 2)) if not causes(result) else ():
+            is_known = any(features <= space.completed(part) for features in blamed)
+            cells[part] = "known_defect" if is_known and cells.get(part) != "passed" else "passed"
+    for one in faults(outcomes, space):
+        features = reach(one, outcomes, space.models[0])
+        cells.update(dict.fromkeys([features] if len(features) < 3 else parts(features, 2), "failed"))
 
-    def mark(names: Combination, status: str) -> None:
-        cells.update(dict.fromkeys((*parts(names, 1), *parts(names, 2)), status))
+    def status(part: Combination) -> str:
+        if part in cells:
+            return cells[part]
+        stopped = list(map(obstacle, space.ways_to_run(part)))
+        return (
+            stopped[0].status.replace("not_run", "unsupported")
+            if stopped[0] and all(stopped)
+            else "not_tried"
+        )
 
-    def mark_around(blamed: Combination, status: str) -> None:
-        for part in (*parts(space.features, 1), *parts(space.features, 2)):
-            if (ways := space.smallest_with(part)) and all(blamed <= one for one in ways):
-                cells[part] = status
-
-    # Later marks win. A pair that passed anywhere is innocent, unless it is all that a fault needs.
-    smallest, base = least(outcomes, space.models[0]), space.models[0]
-    stopped = {"not_run": "unsupported", "known_defect": "known_defect", "failed": "failed"}
-    for names in smallest:
-        mark(names, stopped[outcomes[names].status])
-        mark_around(reach(names, outcomes, base), stopped[outcomes[names].status])
-    for status in ("known_defect", "flaky", "passed"):
-        for names, result in outcomes.items():
-            if result.status == status and not causes(result):
-                mark(names, "passed" if status == "flaky" else status)
-    for names in faults(outcomes, space):
-        blamed = reach(names, outcomes, base)
-        cells.update(dict.fromkeys([blamed] if len(blamed) < 3 else parts(blamed, 2), "failed"))
-    names_ = list(space.features)
     return {
         row: {
-            column: cells.get(part, "not_tried")
-            for column in names_[: at + 1]
+            column: status(part)
+            for column in names[: at + 1]
             if space.smallest_with(part := frozenset({row, column}))
         }
-        for at, row in enumerate(names_)
+        for at, row in enumerate(names)
     }

@@ -1,11 +1,12 @@
 """What a combination's result means for the search."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from titancheck.explore.space import Combination
+from titancheck.checks.defects import Defect
+from titancheck.explore.space import Combination, Space
 from titancheck.report.model import CaseResult
 from titancheck.triage.diagnosis import Diagnosis
 from titancheck.triage.grouping import cause_key
@@ -67,5 +68,43 @@ def least(outcomes: Outcomes, base_model: str) -> list[Combination]:
 
 
 def reach(names: Combination, outcomes: Outcomes, base_model: str) -> Combination:
-    """The features to blame. A fault that the base model shows is no model's, unlike a refusal."""
-    return names if outcomes[names].status == "not_run" else names - {base_model}
+    """The features to blame. A fault that the base model shows is taken for every model's."""
+    return names - {base_model} if outcomes[names].status == "failed" else names
+
+
+def obstacles(outcomes: Outcomes, space: Space) -> Callable[[Combination], CaseResult | None]:
+    """For a combination, the earlier result that it would only repeat."""
+    base = space.models[0]
+    launched = [
+        (reach(one, outcomes, base), outcomes[one]) for one in least(outcomes, base) if outcomes[one].spans
+    ]
+    # What preflight's message names may be what makes it legal.
+    refused = [
+        (names, lifting(names, result, space), result)
+        for names, result in outcomes.items()
+        if not result.spans
+    ]
+
+    def obstacle(names: Combination) -> CaseResult | None:
+        failing = (result for blamed, result in launched if blamed <= names)
+        refusing = (result for blamed, cures, result in refused if blamed <= names and not cures & names)
+        return next(failing, None) or next(refusing, None)
+
+    return obstacle
+
+
+def lifting(names: Combination, refusal: CaseResult, space: Space) -> Combination:
+    others = (one for name, one in space.features.items() if name not in names and name not in space.models)
+    return frozenset(one.name for one in others if one.is_named_in(refusal.reason))
+
+
+def suspects(
+    names: Combination, result: CaseResult, space: Space, defects: Mapping[str, Defect]
+) -> list[Combination]:
+    """For each known defect that it showed, the features that the defect's condition reads."""
+    said = "\n".join(check.detail for check in result.checks if check.status == "known_defect")
+    model, found = names.intersection(space.models), []
+    for defect in (one for one in defects.values() if str(one) in said):
+        read = frozenset(name for name in names - model if space.features[name].is_named_in(defect.when))
+        found.append(read | model if "model.name" in defect.when or not read else read)
+    return found

@@ -1,11 +1,12 @@
 """The loop: draw combinations, run them, and reduce each that did not pass."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from titancheck.checks.defects import Defect
 from titancheck.explore.drawing import draw
-from titancheck.explore.outcomes import causes, least, reach
+from titancheck.explore.outcomes import causes, least, lifting, obstacles, suspects
 from titancheck.explore.space import Combination, Space
 from titancheck.report.model import CaseResult
 
@@ -18,6 +19,7 @@ class OutOfTime(Exception):
 
 class Trials(Protocol):
     outcomes: dict[Combination, CaseResult]
+    defects: Mapping[str, Defect]
 
     def refusal(self, names: Combination) -> CaseResult | None:
         """Preflight's, which costs no launch."""
@@ -39,8 +41,8 @@ class Search:
         self._trials.run([frozenset({self._base})])
         while True:
             reduced: set[Combination] = set()
-            while waiting := [one for one in self._least(launched=True) if one not in reduced]:
-                reduced |= {waiting[0], self._reduce(waiting[0], self._launch)}
+            while failing := self._unreduced(reduced):
+                reduced |= {failing, self._reduce(failing, self._launch)}
             drawn: list[Combination] = []
             while len(drawn) < ROUND and (names := self._draw(drawn)):
                 drawn.append(names)
@@ -48,37 +50,32 @@ class Search:
                 return
             self._trials.run(drawn)
 
-    def _least(self, launched: bool) -> list[Combination]:
-        return [
-            one for one in least(self._outcomes, self._base) if bool(self._outcomes[one].spans) == launched
-        ]
+    def _unreduced(self, reduced: set[Combination]) -> Combination | None:
+        launched = (one for one in least(self._outcomes, self._base) if self._outcomes[one].spans)
+        return next((one for one in launched if one not in reduced), None)
 
     def _draw(self, drawn: Sequence[Combination]) -> Combination | None:
+        space, outcomes = self._space, self._outcomes
         while True:
-            chance = random.Random(f"{self._seed} {len(self._outcomes)} {len(drawn)}")
-            covered = [*drawn, *(names for names, result in self._outcomes.items() if not causes(result))]
-            names = draw(self._space, covered, self._allowed(), chance, self._most)
+            chance, obstacle = (
+                random.Random(f"{self._seed} {len(outcomes)} {len(drawn)}"),
+                obstacles(outcomes, space),
+            )
+            covered = [*drawn, *(names for names, result in outcomes.items() if not causes(result))]
+
+            def allowed(names: Combination, obstacle: Callable[[Combination], object] = obstacle) -> bool:
+                return not (obstacle(names) or (names in outcomes and causes(outcomes[names])))
+
+            names = draw(space, covered, allowed, chance, self._most)
             if not (names and (refusal := self._trials.refusal(names))):
                 return names
             smallest = self._reduce(names, self._trials.refusal, refusal)
-            self._outcomes[smallest] = self._trials.refusal(smallest) or refusal
-
-    def _allowed(self) -> Callable[[Combination], bool]:
-        failing = [reach(one, self._outcomes, self._base) for one in self._least(launched=True)]
-        refused, features = self._least(launched=False), self._space.features
-
-        def allowed(names: Combination) -> bool:
-            # An option of a refused feature may be what makes it legal, and preflight is quick to ask.
-            return (
-                names not in self._outcomes
-                and not any(one <= names for one in failing)
-                and not any(
-                    one <= names and not any(features[name].needs in one for name in names - one)
-                    for one in refused
-                )
-            )
-
-        return allowed
+            # With the features that might have lifted the refusal, and did not.
+            tried = space.completed(smallest | (names & lifting(smallest, refusal, space)))
+            for one in (smallest, tried, names):
+                if one not in outcomes and space.can_run(one) and (again := self._trials.refusal(one)):
+                    outcomes[one] = again
+                    break
 
     def _launch(self, names: Combination) -> CaseResult | None:
         if names not in self._outcomes and self._trials.refusal(names):
@@ -94,21 +91,25 @@ class Search:
     ) -> Combination:
         """To a combination from which no feature can go."""
         space, result = self._space, result or self._outcomes[names]
-        cause = causes(result)[0]
+        cause, is_fault = causes(result)[0], result.status == "failed"
 
         def shows(smaller: Combination) -> bool:
             found = attempt(smaller) if smaller != names and space.can_run(smaller) else None
             return bool(found and cause in causes(found))
 
-        # The same cause on another model most likely has the same features.
-        for known in least(self._outcomes, self._base):
-            alike = space.on_model(known, names)
-            if cause in causes(self._outcomes[known]) and alike < names and shows(alike):
-                names = alike
+        # Good guesses save most launches: what a known defect reads, what had this cause on another model,
+        # and the layout alone.
+        guesses = [
+            *suspects(names, result, space, self._trials.defects),
+            *(one for one in least(self._outcomes, self._base) if cause in causes(self._outcomes[one])),
+            frozenset(name for name in names if space.features[name].dimension),
+        ]
+        whole = (space.completed(space.on_model(guess, names)) for guess in guesses)
+        names = next((one for one in whole if one < names and shows(one)), names)
         tried = None
         while tried != names:
             tried = names
-            if result.status != "not_run" and shows(plain := space.on_model(names, frozenset({self._base}))):
+            if is_fault and shows(plain := space.on_model(names, frozenset({self._base}))):
                 names = plain
             # Minor features first: they are the more often innocent.
             for name in reversed(space.ordered(names.difference(space.models))):

@@ -1,7 +1,8 @@
 """The features of a stack, and which of them can be on at once."""
 
 import fnmatch
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from titancheck.errors import UsageError, did_you_mean
@@ -23,6 +24,11 @@ class Feature:
     models: frozenset[str] | None = None  # those that it applies to, if not all
     weight: int = 1
     code: str = ""
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether a rule's condition or message speaks of what it sets."""
+        words = set(re.findall(r"[\w.]*\w", text))
+        return not words.isdisjoint([self.dimension, self.converter, *self.settings])
 
 
 class Space:
@@ -77,6 +83,13 @@ class Space:
         """One for each model on which they can run."""
         whole = self.completed(names)
         return [one for model in self.models if self.can_run(one := whole | {model})]
+
+    def ways_to_run(self, names: Combination) -> Iterator[Combination]:
+        """The smallest, and then those with a further dimension, which a model may demand."""
+        smallest = self.smallest_with(names)
+        yield from smallest
+        for name in (name for name, one in self.features.items() if one.dimension and name not in names):
+            yield from (larger for one in smallest if self.can_run(larger := one | {name}))
 
     def on_model(self, names: Combination, like: Combination) -> Combination:
         return names.difference(self.models) | like.intersection(self.models)

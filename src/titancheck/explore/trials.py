@@ -1,11 +1,12 @@
 """Runs combinations as cases of one session, whose warm processes and references they share."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from titancheck.cases.loading import Suite
+from titancheck.checks.defects import Defect
 from titancheck.explore.features import Base
 from titancheck.explore.outcomes import allowing_for_refusals, unsupported
 from titancheck.explore.search import OutOfTime
@@ -22,7 +23,8 @@ class SessionTrials:
     space: Space
     deadline: float  # on the monotonic clock; what has begun by then is finished
     ended: Callable[[CaseResult], None]
-    outcomes: dict[Combination, CaseResult] = field(default_factory=dict)
+    outcomes: dict[Combination, CaseResult]
+    defects: Mapping[str, Defect]
 
     def refusal(self, names: Combination) -> CaseResult | None:
         self._require_time()

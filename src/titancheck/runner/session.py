@@ -95,7 +95,7 @@ class Session:
         self._reviews: dict[str, list[Review]] = {}  # of each case's runs
         self._inspectors: dict[object, Inspector] = {}
         self.since, self._run_id = time.time(), run_id or uuid.uuid4().hex
-        self._defects = load_defects(settings.known_defects)
+        self.defects = load_defects(settings.known_defects)
         self._signatures = functools.cache(lambda: load_signatures(self.registry.signatures))
         if self.registry.signatures:
             self._signatures()  # a malformed file is refused before anything starts
@@ -286,7 +286,7 @@ class Session:
         reviews = self._reviews.get(plan.name) or [Review()] * len(plan.runs)
         while True:
             trial = self.active[plan.name] = CaseTrial(
-                plan, self.engines, self._defects.values(), self.mode, priority, self.since, self._other
+                plan, self.engines, self.defects.values(), self.mode, priority, self.since, self._other
             )
             try:
                 result = judge(trial, checks, reviews, self._signatures)

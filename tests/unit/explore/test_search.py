@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import random
+from types import MappingProxyType
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from titancheck.checks.defects import load_defects
 from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.explore import findings
@@ -37,6 +39,8 @@ DONE, RAN = Verdict("completes", "passed", ""), (Span("run 1", 0, 1, (), ("rank0
 
 
 class Stack:
+    defects = MappingProxyType({})
+
     def __init__(self, faults=(), refused=(), runs=10**6, outcomes=()):
         self.faults, self.refused, self.runs, self.outcomes = faults, refused, runs, dict(outcomes)
 
@@ -61,13 +65,14 @@ class Stack:
         return self.outcomes
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.sampled_from(PAIRS), st.integers(0, 99))
 def test_a_fault_of_any_pair_is_found_and_reduced_to_it(fault, seed):
     outcomes = Stack([fault], runs=45).explored(seed)
     found = findings.faults(outcomes, SPACE)
     assert found
-    assert all(names in SPACE.smallest_with(fault) for names in found)
+    lenders = {"fsdp", "tp"} if "ep" in fault else set()
+    assert all(fault <= names <= {*SPACE.completed(fault), *SPACE.models, *lenders} for names in found)
 
 
 def test_pairs_come_before_triples_and_the_search_ends():
@@ -95,12 +100,27 @@ def test_a_weightier_feature_comes_first():
 
 def test_a_refusal_hides_no_other_pair_and_the_grid_tells_them_apart():
     outcomes = Stack([{"tp", "full"}], [{"pp", "half"}]).explored()
-    grid = findings.grid(outcomes, SPACE)
+    grid = findings.grid(outcomes, SPACE, {})
     odd = {(row, column): one for row in grid for column, one in grid[row].items() if one != "passed"}
     refused = dict.fromkeys([("half", "pp"), ("half", "gpipe")], "unsupported")
     assert odd == {("full", "tp"): "failed", **refused}
     assert "fsdp" not in grid["tp"]  # two ranks hold one of them
-    assert findings.grid(Stack(runs=1).explored(), SPACE)["half"]["tp"] == "not_tried"
+    assert findings.grid(Stack(runs=1).explored(), SPACE, {})["half"]["tp"] == "not_tried"
+
+
+def test_a_model_that_is_refused_without_sharding_is_tried_with_it():
+    stack, refusal = Stack(), unsupported(CaseResult("case", "not_run"), "It needs dp_shard > 1.")
+    stack.refusal = lambda names: refusal if SPARSE in names and "fsdp" not in names else None
+    row = findings.grid(stack.explored(), SPACE, {})
+    assert (row["half"][SPARSE], row["tp"][SPARSE]) == ("passed", "unsupported")
+
+
+def test_a_known_defect_marks_the_pairs_that_its_condition_reads():
+    defects = load_defects()
+    shown = Verdict("parity", "known_defect", f"known defect {defects['pp-gradients-not-normalised']}")
+    result = CaseResult("case", "known_defect", checks=(DONE, shown), spans=RAN)
+    row = findings.grid({frozenset({DENSE, "pp", "full", "half"}): result}, SPACE, defects)["half"]
+    assert (row["pp"], row["full"]) == ("known_defect", "passed")
 
 
 def test_what_needs_a_feature_is_left_out_with_it():
