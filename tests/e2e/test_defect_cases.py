@@ -16,6 +16,7 @@ MOE, EXPORT = "--model.name deepseek_v3", "--checkpoint.enable --checkpoint.last
 VALIDATION = "--validation.enable --validation.freq 2 --validation.steps 2 --validation.seq_len 64"
 GPT_OSS, LLAMA4 = "--model.name gpt_oss", "--model.name llama4 --model.flavor debugmodel --training.steps 1"
 V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.name deepseek_v32"
+DDP, EARLY = "--parallelism.data_parallel_replicate_degree 2", "--optimizer.early_step_in_backward"
 HALF = "--training.dtype bfloat16 --training.mixed_precision_param bfloat16"
 # These two stop a run before the defects behind them can show.
 MENDS = [
@@ -43,7 +44,7 @@ CASES = {
     "validation-reads-on": ("metrics", 1, [SMALL, VALIDATION], "stock"),
     "validation-counts-tokens-after-cp": ("metrics", 2, [SMALL, CP, VALIDATION], "stock"),
     "qwen3-bias-never-updated": ("effects", 1, ["--model.name qwen3 --model.flavor tiny_moe"], "stock"),
-    "early-step-never-clips": ("parity", 2, [SMALL, "--optimizer.early_step_in_backward"], "stock"),
+    "early-step-never-clips": ("parity", 2, [SMALL, EARLY], "stock"),
     "workers-read-the-same-data": ("data", 1, [SMALL, "--training.dataloader.num_workers 2"], "stock"),
     "epochs-never-shuffled": ("data", 1, [SMALL, "--training.dataset_path few"], "stock"),
     "stream-forgets-its-epoch": (
@@ -63,6 +64,11 @@ CASES = {
     "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
     "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
     "npu-dsa-breaks-under-tp": ("completes", 4, [V32, TP, "--model.converters npu_dsa", HALF], "npu"),
+    "validation-masks-llama4": ("completes", 1, [LLAMA4, VALIDATION], "stock"),
+    "cp-refuses-named-masks": ("completes", 2, [LLAMA4, CP, VALIDATION], "stock"),
+    "validation-under-cp-needs-freqs-cis": ("completes", 2, ["--model.name qwen3", CP, VALIDATION], "stock"),
+    "npu-llama4-resumes-its-weights-alone": ("resume", 1, ["--model.name llama4 --checkpoint.enable"], "npu"),
+    "early-step-before-ddp-reduces": ("replicas", 2, [SMALL, DDP, EARLY], "stock"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
 

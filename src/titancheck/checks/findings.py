@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from titancheck.checks.defects import Defect, with_signature
 from titancheck.checks.trial import Trial, trained, worst
@@ -51,6 +51,13 @@ class Findings:
 def described(flaw: str, defects: Iterable[Defect]) -> Defect | None:
     listed = with_signature(defects, "finding")
     return next((defect for defect in listed if re.search(defect.signature["finding"], flaw)), None)
+
+
+def unless_described(verdict: Verdict, defects: Iterable[Defect]) -> Verdict:
+    """For a check that stops at its first finding."""
+    if verdict.status == "failed" and (defect := described(verdict.detail.partition("\n")[0], defects)):
+        return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
+    return verdict
 
 
 def each_run(trial: Trial, name: str, find: Callable[[Records], Findings], opening: str = "") -> Verdict:

@@ -7,7 +7,7 @@ from titancheck.checks.comparison.compare import compare, measure_noise
 from titancheck.checks.comparison.conclude import Sides
 from titancheck.checks.controlled import Controlled, each_computation, obstacle
 from titancheck.checks.effects.steps import clipping
-from titancheck.checks.findings import Findings
+from titancheck.checks.findings import Findings, unless_described
 from titancheck.checks.trial import Check, always
 from titancheck.checks.verdict import Verdict
 
@@ -30,7 +30,7 @@ def _judge(launches: Controlled) -> Verdict:
         found, Sides("parity", against, launches.ours, launches.reference), notes if sharded else []
     )
     if found.gradients or verdict.status != "passed":
-        return verdict
+        return unless_described(verdict, launches.trial.defects(launches.run))
     # The optimizer consumes them in the backward pass, so the sides agree in leaving clipping out.
     unclipped = Findings()
     clipping(launches.ours(), unclipped)

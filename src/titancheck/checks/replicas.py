@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from titancheck.checks import defects
+from titancheck.checks.findings import unless_described
 from titancheck.checks.trial import Check, Trial, always, needs_steps, trained, worst
 from titancheck.checks.verdict import Verdict
 from titancheck.launch.records import Records
@@ -61,7 +62,7 @@ def compare(records: Records, excused: str | None = None) -> Verdict:
 
 
 def _judge_run(trial: Trial, run: int) -> Verdict:
-    verdict = compare(trial.runs[run])
+    verdict = unless_described(compare(trial.runs[run]), trial.defects(run))
     listed = defects.with_signature(trial.defects(run), "wrong_gradients")
     if verdict.status == "failed" and listed:
         return defects.excused(verdict, compare(trial.runs[run], defects.drift_pattern(listed)), listed)

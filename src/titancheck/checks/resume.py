@@ -8,6 +8,7 @@ from titancheck.checks import noise
 from titancheck.checks.comparison.compare import differs, largest_error
 from titancheck.checks.data import ends_an_epoch, samples
 from titancheck.checks.defects import Defect, drift_pattern, excused, with_signature
+from titancheck.checks.findings import unless_described
 from titancheck.checks.replicas import whole_checksums
 from titancheck.checks.trial import (
     Check,
@@ -42,7 +43,8 @@ def saving_run(trial: Trial) -> int:
 
 def judge(trial: Trial) -> Verdict:
     run = saving_run(trial)
-    verdict, defects = _judge_run(trial, run, ""), trial.defects(run)
+    defects = trial.defects(run)
+    verdict = unless_described(_judge_run(trial, run, ""), defects)
     listed = with_signature(defects, "wrong_bias_update_at_step", "wrong_gradients")
     listed += _about_epochs(trial, run)
     if verdict.status == "failed" and listed:

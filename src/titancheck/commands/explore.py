@@ -71,7 +71,7 @@ def main(args: argparse.Namespace) -> int:
         most = MOST_NEAR_A_CONFIG if record.base.near else MOST_FEATURES
         try:
             Search(record.space, trials, args.seed, most).run()
-            record.notes.append("every triple of features that can run has been tried")
+            record.notes.append("nothing is left to try, but for what would repeat a failure or a refusal")
         except OutOfTime:
             record.notes.append("the time ran out; the same command goes on from here")
         except BaseException:

@@ -54,11 +54,15 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
         "gpt-oss-experts-return-bfloat16",
         "gpt-oss-bias-added-per-tp-rank",
         "gpt-oss-bias-gradient-summed-under-tp",
-    ]  # of 0.3.0 and later
+        "cp-shuffles-positions",
+        "partial-gradients-not-clipped",
+    ]  # of 0.3.0 and later, and of torch 2.10
 
 
 def test_the_pinned_stacks_hold_the_code_of_every_shipped_rule():
-    assert [rule.name for rule in stack_rules() if not is_in_source(rule.code, PINNED)] == []
+    absent = [rule.name for rule in stack_rules() if not is_in_source(rule.code, PINNED)]
+    # torchtitan-npu mends the first, and the second is in torch-npu.
+    assert absent == ["profile-fits-its-period", "ring-needs-newer-torch-npu"]
 
 
 @pytest.fixture

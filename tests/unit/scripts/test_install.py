@@ -16,7 +16,7 @@ def stack_in(install, commands):
 
 def test_without_cann_torchtitan_npu_comes_without_torch_npu(install):
     commands = install.plan(["sft"], {}, cann=False)
-    assert stack_in(install, commands) == [["torch", "torchtitan"], ["torchtitan-npu"]]
+    assert list(map(sorted, stack_in(install, commands))) == [["torch", "torchtitan"], ["torchtitan-npu"]]
     assert commands[0][-1] == ".[dev,sft]" and commands[1][0] == "--no-deps"
 
 

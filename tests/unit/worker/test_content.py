@@ -29,6 +29,11 @@ def test_each_way_of_packing_passes(batch):
     assert flaws(*batch) == ""
 
 
+def test_a_document_longer_than_the_context_may_restart_there():
+    rows = {"input": torch.tensor([[2, 5, 6], [7, 8, 9]]), "positions": torch.tensor([[0, 0, 1], [2, 0, 1]])}
+    assert not any(content.of_rows(rows, torch.tensor([[5, 6, 7], [8, 9, 4]]), END, True).values())
+
+
 @pytest.mark.parametrize(
     ("batch", "words"),
     [

@@ -70,7 +70,8 @@ def of_rows(inputs: Mapping[str, Any], labels: torch.Tensor, endings: torch.Tens
         # Some loaders keep that token as an input, and some only as a label.
         kept = ends & torch.isin(tokens[:, 1:], endings)
         last = torch.arange(ends.shape[1]) == ends.shape[1] - 1
-        flaw = flaw or _first(text & restarts & ~(ends | after), "positions restart inside a document")
+        full = positions[:, :-1] == labels.shape[1] - 1  # a document longer than the context is cut there
+        flaw = flaw or _first(text & restarts & ~(ends | after | full), "positions restart inside a document")
         missed = text & ends & ~restarts & ~(kept & (restarts.roll(-1, 1) | last))
         flaws["positions follow the documents"] = flaw or _first(
             missed, "positions run on past a document's end"
