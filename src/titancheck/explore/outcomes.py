@@ -18,7 +18,7 @@ _REFUSAL = re.compile(
     r"(?i:(not|n't) (yet |currently )?(support|implement|compatible)"
     r"|unsupported|incompatible|only support|requires)"
 )
-_FRAME = re.compile(r'File "([^"]+)", line \d+')
+_FRAME = re.compile(r'File "([^"]+)", line \d+.*\n.*?(\braise |\bassert |$)', re.MULTILINE)
 _IDLE = "replaced nothing in this model"
 
 
@@ -34,8 +34,8 @@ def allowing_for_refusals(result: CaseResult, out: Path, sources: Sequence[Path]
     if result.triage and failed == [result.checks[0]] and (refusal := _REFUSAL.search(result.triage.cause)):
         log = (out / result.spans[0].rank_logs[result.triage.rank or 0]).read_text("utf-8", "replace")
         before, said, _ = log.partition(refusal[0])
-        frames = _FRAME.findall(before) if said else []
-        if frames and any(Path(frames[-1]).resolve().is_relative_to(one.resolve()) for one in sources):
+        file, raises = [("", ""), *_FRAME.findall(before)][-1]
+        if said and raises and any(Path(file).resolve().is_relative_to(one.resolve()) for one in sources):
             return unsupported(result, result.triage.cause)
     return result
 

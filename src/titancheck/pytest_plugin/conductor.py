@@ -15,6 +15,7 @@ import pytest
 from titancheck.cases.durations import durations_beside, expected_seconds, load_durations, save_durations
 from titancheck.cases.loading import Suite, suite_of, validate
 from titancheck.cases.selection import excluded, named, with_needs
+from titancheck.cases.shard import families
 from titancheck.errors import UsageError, describe_error
 from titancheck.plan.fingerprint import digest_paths, digest_value
 from titancheck.plan.suites import as_asked, their_suite
@@ -125,9 +126,12 @@ class Conductor:
         self._config.hook.pytest_deselected(items=list(set(kept) - set(chosen)))
         self._expected = expected_seconds(cases, self._durations(everything))
         # xdist demands one order on all workers, and the history may change between their reads.
-        return (
-            chosen if is_worker(self._config) else sorted(chosen, key=lambda item: -self._expected[item.name])
-        )
+        if is_worker(self._config):
+            return chosen
+        # The longest first. Cases that are tied by needs stay in the order in which they were written.
+        tied = [(family, sum(self._expected[name] for name in family)) for family in families(cases)]
+        seconds = {name: total for family, total in tied for name in family}
+        return sorted(chosen, key=lambda item: -seconds[item.name])
 
     def _durations(self, items: Sequence[CaseItem]) -> dict[str, float]:
         known: dict[str, float] = {}

@@ -130,17 +130,20 @@ def test_what_needs_a_feature_is_left_out_with_it():
 
 
 @pytest.mark.parametrize(
-    ("error", "raised_in", "status"),
+    ("error", "raised_in", "line", "status"),
     [
-        ("NotImplementedError: CP with varlen", "stack", "not_run"),
-        ("ValueError: PP does not support tied weights", "stack", "not_run"),
-        ("NotImplementedError: aten.topk has no sharding strategy", "torch", "failed"),
-        ("AssertionError", "stack", "failed"),
-        ("RuntimeError: shapes differ", "stack", "failed"),
+        ("NotImplementedError: CP with varlen", "stack", "raise error", "not_run"),
+        ("ValueError: PP does not support tied weights", "stack", "assert not tied, (", "not_run"),
+        ("NotImplementedError: aten.topk has no sharding strategy", "torch", "raise error", "failed"),
+        ("NotImplementedError: Could not run aten::mm", "stack", "torch.mm(a, b)", "failed"),
+        ("AssertionError", "stack", "assert masks", "failed"),
+        ("RuntimeError: shapes differ", "stack", "raise error", "failed"),
     ],
 )
-def test_only_a_clear_word_from_the_stack_itself_is_a_refusal(tmp_path, error, raised_in, status):
-    frames = (f'  File "{tmp_path / package}/a.py", line 3, in f\n' for package in ("stack", raised_in))
+def test_only_a_clear_word_from_the_stack_itself_is_a_refusal(tmp_path, error, raised_in, line, status):
+    frames = (
+        f'  File "{tmp_path / package}/a.py", line 3, in f\n    {line}\n' for package in ("stack", raised_in)
+    )
     (tmp_path / "rank0.log").write_text("".join(frames) + error)
     crash = (Verdict("completes", "failed", error),)
     result = CaseResult("case", "failed", 0, crash, Diagnosis("code", error, ""), spans=RAN)

@@ -18,6 +18,9 @@ def install() -> None:
         warnings.simplefilter("ignore")  # that a kernel is replaced
         for name in _PRODUCTS:
             _kernels.impl(name, functools.partial(_product, getattr(torch, name)), "CPU")
+            # The forms with `out_dtype`, which only devices have.
+            for form in {"dtype", "dtype_out"}.intersection(getattr(torch.ops.aten, name).overloads()):
+                _kernels.impl(f"{name}.{form}", functools.partial(_product_into, getattr(torch, name)), "CPU")
     _allow_autocast_to_float32()
 
 
@@ -28,6 +31,18 @@ def _product(multiply: Any, *matrices: torch.Tensor, **factors: Any) -> torch.Te
         matrices = tuple(matrix.float() for matrix in matrices)
     # With `out` it is another operator, which keeps torch's kernel.
     return multiply(*matrices, **factors, out=matrices[-2].new_empty(0)).to(result)
+
+
+def _product_into(
+    multiply: Any, *given: Any, out: torch.Tensor | None = None, **factors: Any
+) -> torch.Tensor:
+    *matrices, kind = given
+    own = matrices[-2].dtype
+    if matrices[-1].dtype != own or kind not in (own, *([torch.float32] if own in _HALF else [])):
+        raise RuntimeError("out_dtype must be that of both inputs, or float32 for 16-bit ones")
+    wide = torch.promote_types(kind, torch.float32)
+    result = multiply(*(matrix.to(wide) for matrix in matrices), **factors).to(kind)
+    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 def _allow_autocast_to_float32() -> None:
