@@ -191,3 +191,21 @@ def test_preflight_catches_a_misspelling_in_either_release_s_keys(folder):
     assert done.returncode == 4
     assert [line.count("error:") for line in done.stderr.splitlines()] == [1, 1, 1]
     assert all(fix in done.stderr for fix in ("'seq_len'?", "'enable_profiling'?", "'bfloat16'?"))
+
+
+def test_what_the_search_found_on_0_4(tmp_path, installed):
+    if release(installed.version) != (0, 4):
+        pytest.skip("not run: these need torchtitan 0.4")
+    split = (LAYOUTS["pp"], "--parallelism.pipeline_parallel_schedule ZBVZeroBubble")
+    defects = {
+        "split-backward-never-trains-the-last-norm": split,
+        "split-backward-breaks-recomputation": (*split, "--activation_checkpoint.mode selective"),
+    }
+    cases = [
+        *(case(name, *flags) for name, flags in defects.items()),
+        case("half", "--training.mixed_precision_param bfloat16", checks=["data"], ngpu=1),
+        case("bias", "--model.name deepseek_v3", LAYOUTS["pp"], checks=["effects"]),
+    ]
+    found = run_cases(tmp_path, cases, "--python", PYTHON)[1]
+    assert [found[name]["reason"].partition(":")[0] for name in defects] == list(defects)
+    assert (found["half"]["status"], found["bias"]["status"]) == ("passed", "passed")

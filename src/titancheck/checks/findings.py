@@ -55,7 +55,7 @@ def described(flaw: str, defects: Iterable[Defect]) -> Defect | None:
 
 def unless_described(verdict: Verdict, defects: Iterable[Defect]) -> Verdict:
     """For a check that stops at its first finding."""
-    if verdict.status == "failed" and (defect := described(verdict.detail.partition("\n")[0], defects)):
+    if verdict.status == "failed" and (defect := described(verdict.detail, defects)):
         return replace(verdict, status="known_defect", detail=f"{verdict.detail}\nknown defect {defect}")
     return verdict
 

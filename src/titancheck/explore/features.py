@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from titancheck.cases.arguments import flags_for, parse_overrides, to_argv
@@ -55,6 +55,7 @@ class Base:
     backend: str
     uses_npu: bool
     near: bool  # it is a production config, whose twins are trained
+    notes: list[str] = field(default_factory=list)
 
     @property
     def config(self) -> Mapping[str, Value]:
@@ -132,7 +133,11 @@ def _models(
                 settings |= {**module, "training.local_batch_size": 2}
             found[model, flavour] = settings
     for (model, flavour), settings in ({own: {}} | found | {own: {}}).items():
-        facts = (inspect(flags_for(settings)) if settings else base.inspection).model
+        inspection = inspect(flags_for(settings)) if settings else base.inspection
+        if inspection.refusal and flavour.startswith(TWIN):
+            base.notes.append(f"{model} was left out, since titancheck could not make a small one")
+            continue
+        facts = inspection.model
         feature = Feature(f"{MODEL}{model}/{flavour}", settings, MODEL, code=rf"models/{re.escape(model)}/")
         yield feature.name, (feature, "num_experts" in facts.sizes)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from titancheck.checks.defects import Defect
+from titancheck.checks.verdict import Verdict
 from titancheck.explore.space import Combination, Space
 from titancheck.report.model import CaseResult
 from titancheck.triage.diagnosis import Diagnosis
@@ -19,11 +20,20 @@ _REFUSAL = re.compile(
     r"|unsupported|incompatible|only support|requires)"
 )
 _FRAME = re.compile(r'File "([^"]+)", line \d+.*\n.*?(\braise |\bassert |$)', re.MULTILINE)
+_BREAKS = re.compile(r"refuses this config: (?!(Value|NotImplemented|Assertion|Runtime)Error: \S)\w+Error:")
 _IDLE = "replaced nothing in this model"
 
 
 def unsupported(result: CaseResult, why: str) -> CaseResult:
     return replace(result, status="not_run", reason=UNSUPPORTED + why, checks=(), triage=None)
+
+
+def refused(blank: CaseResult, message: str) -> CaseResult:
+    """By preflight. A parser that breaks has not refused anything."""
+    if not _BREAKS.search(message):
+        return unsupported(blank, message)
+    verdict, advice = Verdict("completes", "failed", message), "The trainer fails as it reads this config."
+    return replace(blank, status="failed", checks=(verdict,), triage=Diagnosis("code", message, advice))
 
 
 def allowing_for_refusals(result: CaseResult, out: Path, sources: Sequence[Path]) -> CaseResult:
@@ -79,7 +89,7 @@ def obstacles(outcomes: Outcomes, space: Space) -> Callable[[Combination], CaseR
         (reach(one, outcomes, base), outcomes[one]) for one in least(outcomes, base) if outcomes[one].spans
     ]
     # What preflight's message names may be what makes it legal.
-    refused = [
+    refusals = [
         (names, lifting(names, result, space), result)
         for names, result in outcomes.items()
         if not result.spans
@@ -87,7 +97,7 @@ def obstacles(outcomes: Outcomes, space: Space) -> Callable[[Combination], CaseR
 
     def obstacle(names: Combination) -> CaseResult | None:
         failing = (result for blamed, result in launched if blamed <= names)
-        refusing = (result for blamed, cures, result in refused if blamed <= names and not cures & names)
+        refusing = (result for blamed, cures, result in refusals if blamed <= names and not cures & names)
         return next(failing, None) or next(refusing, None)
 
     return obstacle

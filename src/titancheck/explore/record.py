@@ -89,6 +89,7 @@ class Record:
             session.since,
             time.time() - session.since,
             notes=(
+                *self.base.notes,
                 *self.notes,
                 *session.engines.notes,
                 *(f"{FILE_NAME} has {case.test_name}, {case.test_descr}" for case in found),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from titancheck.cases.loading import Suite
 from titancheck.checks.defects import Defect
 from titancheck.explore.features import Base
-from titancheck.explore.outcomes import allowing_for_refusals, unsupported
+from titancheck.explore.outcomes import allowing_for_refusals, refused
 from titancheck.explore.search import OutOfTime
 from titancheck.explore.space import Combination, Space
 from titancheck.plan.planning import Plan
@@ -33,7 +33,7 @@ class SessionTrials:
         if not review.problems:
             return None
         blank = CaseResult(plan.name, "not_run", description=plan.case.test_descr)
-        return unsupported(blank, review.problems[0].message)
+        return refused(blank, review.problems[0].message)
 
     def run(self, combinations: Sequence[Combination]) -> None:
         plans = {names: self._plan(names) for names in combinations if names not in self.outcomes}

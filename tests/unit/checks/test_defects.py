@@ -56,6 +56,8 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
         "gpt-oss-bias-gradient-summed-under-tp",
         "cp-shuffles-positions",
         "partial-gradients-not-clipped",
+        "split-backward-never-trains-the-last-norm",
+        "split-backward-breaks-recomputation",
     ]  # of 0.3.0 and later, and of torch 2.10
 
 

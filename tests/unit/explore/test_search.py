@@ -14,7 +14,7 @@ from titancheck.checks.verdict import Verdict
 from titancheck.errors import UsageError
 from titancheck.explore import findings
 from titancheck.explore.drawing import draw
-from titancheck.explore.outcomes import allowing_for_refusals, unsupported
+from titancheck.explore.outcomes import allowing_for_refusals, refused, unsupported
 from titancheck.explore.search import OutOfTime, Search
 from titancheck.explore.space import Feature, Space
 from titancheck.report.model import CaseResult, Span
@@ -121,6 +121,13 @@ def test_a_known_defect_marks_the_pairs_that_its_condition_reads():
     result = CaseResult("case", "known_defect", checks=(DONE, shown), spans=RAN)
     row = findings.grid({frozenset({DENSE, "pp", "full", "half"}): result}, SPACE, defects)["half"]
     assert (row["pp"], row["full"]) == ("known_defect", "passed")
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [("ValueError: no PP here", "not_run"), ("KeyError: 'dim'", "failed")]
+)
+def test_a_parser_that_breaks_is_a_fault(error, status):
+    assert refused(CaseResult("case", "not_run"), f"torchtitan refuses this config: {error}").status == status
 
 
 def test_what_needs_a_feature_is_left_out_with_it():

@@ -72,6 +72,15 @@ def test_a_16_bit_product_is_rounded_once():
     assert torch.equal(precision._product(torch.mm, left, right), (left.float() @ right.float()).bfloat16())
 
 
+def test_a_product_into_float32_is_not_rounded_and_takes_what_a_device_takes():
+    left, right = (one.detach().bfloat16() for one in tensors((4, 512), (512, 3)))
+    total = torch.ones(4, 3)
+    precision._product_into(torch.addmm, total, left, right, torch.float32, out=total)
+    assert torch.equal(total, torch.addmm(torch.ones(4, 3), left.float(), right.float()))
+    with pytest.raises(RuntimeError, match="out_dtype"):
+        precision._product_into(torch.mm, left.float(), right.float(), torch.bfloat16)
+
+
 def test_only_an_npu_multiplies_different_types(monkeypatch):
     mixed = torch.ones(2, 2), torch.ones(2, 2).bfloat16()
     with pytest.raises(RuntimeError):

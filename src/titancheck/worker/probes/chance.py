@@ -17,6 +17,7 @@ from . import shards
 from .wrapping import around
 
 _INFERENCE = ("PipelineScheduleSingle._initialize_stage", "PipelineScheduleMulti._initialize_stages")
+uncounted = False  # a pipeline is learning its shapes, and will then put the model's buffers back
 
 
 def settle_shape_inference(keep_buffers: bool) -> None:
@@ -27,12 +28,15 @@ def settle_shape_inference(keep_buffers: bool) -> None:
     empty = torch.empty_strided
 
     def infer(stock: Any, schedule: Any, *args: Any, **kwargs: Any) -> Any:
+        global uncounted
         stages = getattr(schedule, "_stages", None) or [schedule._stage]
         kept = stages if keep_buffers else []
         buffers = [shards.local(one) for stage in kept for one in stage.submod.buffers()]
         before = [one.clone() for one in buffers]
+        uncounted = keep_buffers or hasattr(stages[0], "_pre_metadata_inference_backup")
         with patch.object(torch, "empty_strided", lambda *size, **how: empty(*size, **how).zero_()):
             outcome = stock(schedule, *args, **kwargs)
+        uncounted = False
         for buffer, value in zip(buffers, before, strict=True):
             if not torch.equal(buffer, value):
                 buffer.copy_(value)

@@ -11,7 +11,7 @@ from ..protocol import Declared, Moved, Numbers, RunConfig, Update
 from ..titan import trainer
 from ..titan.config.derived import adam_for
 from ..titan.tree import sections
-from . import shards
+from . import chance, shards
 from .wrapping import around
 
 STEPS = 8  # of each run
@@ -110,7 +110,7 @@ class _Forward:
             self.types[_type_of(output)] += 1
 
     def _count(self, name: str, router: Any, _inputs: Any, output: Any) -> None:
-        if trainer.is_replaying() or not isinstance(output, tuple):
+        if trainer.is_replaying() or chance.uncounted or not isinstance(output, tuple):
             return
         for chosen in (one for one in output[1:2] if torch.is_tensor(one) and not one.is_floating_point()):
             # Selective checkpointing counts the operators that it sees, and must not see ours.
