@@ -17,6 +17,8 @@ VALIDATION = "--validation.enable --validation.freq 2 --validation.steps 2 --val
 GPT_OSS, LLAMA4 = "--model.name gpt_oss", "--model.name llama4 --model.flavor debugmodel --training.steps 1"
 V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.name deepseek_v32"
 DDP, EARLY = "--parallelism.data_parallel_replicate_degree 2", "--optimizer.early_step_in_backward"
+SPLIT = "--parallelism.pipeline_parallel_degree 2 --parallelism.pipeline_parallel_schedule DualPipeV"
+SELECTIVE = "--activation_checkpoint.mode selective"
 HALF = "--training.dtype bfloat16 --training.mixed_precision_param bfloat16"
 # These two stop a run before the defects behind them can show.
 MENDS = [
@@ -69,6 +71,16 @@ CASES = {
     "validation-under-cp-needs-freqs-cis": ("completes", 2, ["--model.name qwen3", CP, VALIDATION], "stock"),
     "npu-llama4-resumes-its-weights-alone": ("resume", 1, ["--model.name llama4 --checkpoint.enable"], "npu"),
     "early-step-before-ddp-reduces": ("replicas", 2, [SMALL, DDP, EARLY], "stock"),
+    "early-step-never-accumulates": ("parity", 1, [SMALL, EARLY, "--training.global_batch_size 16"], "stock"),
+    "early-step-saves-one-optimizer": ("resume", 1, [SMALL, EARLY, "--checkpoint.enable"], "stock"),
+    "validation-breaks-v-schedules": ("completes", 2, [SPLIT, VALIDATION], "stock"),
+    "split-backward-breaks-op-checkpointing": (
+        "completes",
+        2,
+        [SPLIT, SELECTIVE, "--activation_checkpoint.selective_ac_option op"],
+        "stock",
+    ),
+    "split-backward-recounts-tokens": ("parity", 2, [MOE, SPLIT, SELECTIVE], "stock"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
 

@@ -45,6 +45,8 @@ def grid(outcomes: Outcomes, space: Space, defects: Mapping[str, Defect]) -> dic
     def status(part: Combination) -> str:
         if part in cells:
             return cells[part]
+        if obstacle(frozenset(space.models[:1])):  # the base config fails, which says nothing of a pair
+            return "not_tried"
         stopped = list(map(obstacle, space.ways_to_run(part)))
         return (
             stopped[0].status.replace("not_run", "unsupported")

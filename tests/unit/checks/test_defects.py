@@ -58,7 +58,8 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
         "partial-gradients-not-clipped",
         "split-backward-never-trains-the-last-norm",
         "split-backward-breaks-recomputation",
-    ]  # of 0.3.0 and later, and of torch 2.10
+        "cut-documents-keep-their-positions",
+    ]  # of later commits, and of torch 2.10
 
 
 def test_the_pinned_stacks_hold_the_code_of_every_shipped_rule():
