@@ -19,7 +19,8 @@ V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.na
 DDP, EARLY = "--parallelism.data_parallel_replicate_degree 2", "--optimizer.early_step_in_backward"
 SPLIT = "--parallelism.pipeline_parallel_degree 2 --parallelism.pipeline_parallel_schedule DualPipeV"
 SELECTIVE = "--activation_checkpoint.mode selective"
-HALF = "--training.dtype bfloat16 --training.mixed_precision_param bfloat16"
+MIXED = "--training.mixed_precision_param bfloat16"
+HALF = f"--training.dtype bfloat16 {MIXED}"
 # These two stop a run before the defects behind them can show.
 MENDS = [
     (
@@ -65,7 +66,7 @@ CASES = {
     "npu-gmm-initialises-differently": ("init", 1, [MOE, "--model.converters npu_gmm"], "npu"),
     "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
     "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
-    "npu-dsa-breaks-under-tp": ("completes", 4, [V32, TP, "--model.converters npu_dsa", HALF], "npu"),
+    "npu-dsa-breaks-under-tp": ("completes", 4, [V32, TP, "--model.converters npu_dsa", MIXED], "npu"),
     "validation-masks-llama4": ("completes", 1, [LLAMA4, VALIDATION], "stock"),
     "cp-refuses-named-masks": ("completes", 2, [LLAMA4, CP, VALIDATION], "stock"),
     "validation-under-cp-needs-freqs-cis": ("completes", 2, ["--model.name qwen3", CP, VALIDATION], "stock"),
@@ -91,7 +92,8 @@ def results(tmp_path_factory):
     mended = {"PYTHONPATH": str(copy_of_trainer(folder / "mended", MENDS))}
     for name, rows in (("few", 12), ("stream", 200)):
         (folder / name).mkdir()
-        texts = (" ".join(f"the {number * word}" for word in range(20)) for number in range(1, rows + 1))
+        # Of several lengths, since the toy tokenizer gives all numbers one token.
+        texts = (" ".join(f"the {row * word}" for word in range(16 + row % 9)) for row in range(1, rows + 1))
         (folder / name / "train.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in texts))
     (folder / "stream/README.md").write_text(
         "---\nconfigs:\n- config_name: en\n  data_files: train.jsonl\n---\n"

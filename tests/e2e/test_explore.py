@@ -11,7 +11,7 @@ FAULT = (
     "models/llama3/infra/parallelize.py",
     "    return model\n",
     """    if parallel_dims.tp_enabled and job_config.activation_checkpoint.mode == "full":
-        model.norm.weight.register_hook(lambda gradient: gradient * 1.01)
+        model.layers["0"].register_forward_hook(lambda _, __, h: h + 0.01 * (h - h.detach()))
     return model
 """,
 )
@@ -46,7 +46,7 @@ def test_the_fault_is_reduced_to_its_two_settings_and_fails_when_run(project, ex
     again = titancheck(
         "run", "again", "--cases=out/found.py", "--backend=cpu", "--launcher=warm", cwd=project
     )
-    assert (again.returncode, "norm.weight" in again.stdout) == (1, True)
+    assert (again.returncode, "1.01000 ×" in again.stdout) == (1, True)
 
 
 def test_the_grid_blames_that_pair_alone(project, explored):
