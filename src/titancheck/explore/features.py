@@ -138,6 +138,11 @@ def _models(
             base.notes.append(f"{model} was left out, since titancheck could not make a small one")
             continue
         facts = inspection.model
+        if (
+            settings
+            and (least := 2 * int(facts.sizes.get("longest_stride", 0))) > base.config["training.seq_len"]
+        ):
+            settings |= {"training.seq_len": least, "training.local_batch_size": 2}
         feature = Feature(f"{MODEL}{model}/{flavour}", settings, MODEL, code=rf"models/{re.escape(model)}/")
         yield feature.name, (feature, "num_experts" in facts.sizes)
 

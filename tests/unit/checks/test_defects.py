@@ -59,6 +59,8 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
         "split-backward-never-trains-the-last-norm",
         "split-backward-breaks-recomputation",
         "cut-documents-keep-their-positions",
+        "router-input-gradient-summed-twice",
+        "tp-needs-sequence-parallelism",
     ]  # of later commits, and of torch 2.10
 
 

@@ -33,6 +33,28 @@ def install() -> None:
     # gloo copies the result under autograd, which refuses that. A device's collective is outside autograd.
     dist.all_gather_into_tensor = torch.no_grad()(dist.all_gather_into_tensor)
     _allow_uneven_all_to_all()
+    _allow_uneven_all_gather()
+
+
+def _allow_uneven_all_gather() -> None:
+    """A device gathers tensors of several shapes, as Muon needs, by a broadcast from each rank."""
+    gather = dist.all_gather
+
+    @functools.wraps(gather)
+    def all_gather(
+        tensor_list: list[torch.Tensor], tensor: torch.Tensor, group: Any = None, async_op: bool = False
+    ) -> Any:
+        is_even = len({one.shape for one in tensor_list}) < 2
+        if async_op or is_even or tensor_list[dist.get_rank(group)].shape != tensor.shape:
+            return gather(tensor_list, tensor, group, async_op)
+        with torch.no_grad():
+            for rank, one in enumerate(tensor_list):
+                sent = tensor.contiguous() if rank == dist.get_rank(group) else one.new_empty(one.shape)
+                dist.broadcast(sent, group=group, group_src=rank)
+                one.copy_(sent)
+        return None
+
+    dist.all_gather = all_gather
 
 
 def _allow_uneven_all_to_all() -> None:
