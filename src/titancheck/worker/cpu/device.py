@@ -16,7 +16,7 @@ def install() -> None:
     torch._utils._get_available_device_type = lambda: "cpu"
     torch._utils._get_device_module = lambda kind: module if kind == "cpu" else module_of(kind)
 
-    torch.cpu.Stream.synchronize = lambda self: None  # type: ignore[attr-defined]
+    torch.cpu.Stream.synchronize = lambda self: None
 
     stream_of = torch.accelerator.current_stream
     torch.accelerator.current_stream = lambda device=None: (
