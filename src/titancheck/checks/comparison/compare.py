@@ -95,6 +95,7 @@ class Comparison:
     def confined_to(self, pattern: str) -> bool:
         """Whether just the gradients that match are wrong, while the others, the loss and biases agree."""
         wrong = {one.name for one in self.failures if one.kind in ("gradient", SCALE, "loss", BIAS_UPDATE)}
+        wrong = wrong or {one.name for one in self.failures if one.kind == "clipped gradient"}
         expected = {one.name for one in self.gradients if re.search(pattern, one.name)}
         return wrong == expected and not any(one.mismatch for one in self.failures)
 
