@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from titancheck.cases.arguments import flags_for, parse_overrides, to_argv
+from titancheck.cases.arguments import flags_for, parse_overrides
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.errors import UsageError, did_you_mean
 from titancheck.explore.space import MODEL, Combination, Feature, Space
@@ -76,7 +76,8 @@ class Base:
         if added := [one.converter for one in features if one.converter]:
             settings["model.converters"] = [*now["model.converters"], *added]
         readers = twins.ranks_of(tuple(name for name in layout if name.startswith("dp_")))
-        if now.get("training.global_batch_size", -1) >= 0:
+        # A batch or length of 0 stands for the one that fits this combination.
+        if now.get("training.global_batch_size", -1) == 0:
             settings["training.global_batch_size"] = 2 * now["training.local_batch_size"] * readers
         if settings.get("validation.seq_len") == 0:
             settings["validation.seq_len"] = now["training.seq_len"]
@@ -181,19 +182,18 @@ def _converters(
 
 
 def _added(text: str, schema: Schema) -> Feature:
-    """A project's own feature: the flags that turn it on."""
-    overrides = parse_overrides([text if text.startswith("-") else f"--{text}"])
-    settings: dict[str, Value] = {}
-    for one in overrides:
-        if one.key not in schema.keys and one.key.replace(".no_", ".") not in schema.keys:
-            raise UsageError(f"explore_with: unknown key '{one.key}'. {did_you_mean(one.key, schema.keys)}")
-        settings[one.key] = ",".join(one.values) or True
-    name = " ".join(to_argv(overrides)).removeprefix("--").replace(" ", "=", 1)
-    first = overrides[0].key
-    axis = MODEL if first in ("model.name", "model.flavor") else first
-    name = (
-        f"{MODEL}{settings.get('model.name', '')}/{settings.get('model.flavor', '')}"
-        if axis == MODEL
-        else name
+    """A project's own: KEY=VALUE, or model=NAME/FLAVOUR."""
+    key, _, value = text.removeprefix("--").partition("=")
+    model, _, flavour = value.partition("/")
+    if key == "model" and flavour:
+        return Feature(
+            MODEL + value, {"model.name": model, "model.flavor": flavour}, MODEL, code=re.escape(model)
+        )
+    if key not in schema.keys:
+        raise UsageError(f"explore_with: unknown key '{key}'. {did_you_mean(key, schema.keys)}")
+    if not value or key in ("model.name", "model.flavor"):
+        raise UsageError(f"explore_with: cannot use '{text}'. Write KEY=VALUE, or model=NAME/FLAVOUR.")
+    setting = {"true": True, "false": False}.get(value.lower(), int(value) if value.isdecimal() else value)
+    return Feature(
+        f"{key}={value}", {key: setting}, key, weight=MAJOR, code=re.escape(key.rpartition(".")[2])
     )
-    return Feature(name, settings, axis, weight=MAJOR, code=re.escape(first.rpartition(".")[2]))
