@@ -19,7 +19,8 @@ backend-path = ["."]
 name = "titancheck"
 version = "1"
 [project.optional-dependencies]
-cpu = ["torch==2", "torchtitan==2"]
+trainer = ["torchtitan==2"]
+cpu = ["torch==2", "titancheck[trainer]"]
 npu = ["torchtitan-npu==2"]
 """
 BACKEND = """
