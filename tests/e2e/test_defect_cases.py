@@ -17,7 +17,8 @@ VALIDATION = "--validation.enable --validation.freq 2 --validation.steps 2 --val
 GPT_OSS, LLAMA4 = "--model.name gpt_oss", "--model.name llama4 --model.flavor debugmodel --training.steps 1"
 V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.name deepseek_v32"
 DDP, EARLY = "--parallelism.data_parallel_replicate_degree 2", "--optimizer.early_step_in_backward"
-SPLIT = "--parallelism.pipeline_parallel_degree 2 --parallelism.pipeline_parallel_schedule DualPipeV"
+PP = "--parallelism.pipeline_parallel_degree 2"
+SPLIT = f"{PP} --parallelism.pipeline_parallel_schedule DualPipeV"
 SELECTIVE = "--activation_checkpoint.mode selective"
 MIXED = "--training.mixed_precision_param bfloat16"
 HALF = f"--training.dtype bfloat16 {MIXED}"
@@ -82,6 +83,8 @@ CASES = {
         "stock",
     ),
     "split-backward-recounts-tokens": ("parity", 2, [MOE, SPLIT, SELECTIVE], "stock"),
+    "npu-v4-cannot-be-pipelined": ("completes", 2, [V32.replace("v32", "v4"), PP], "npu"),
+    "npu-v32-context-needs-dsa": ("completes", 2, [V32, CP], "npu"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
 

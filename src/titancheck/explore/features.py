@@ -23,6 +23,7 @@ JOINT = " + "  # between the names in a case's description
 MAJOR = 3
 _NPU_MODULE = {"job.custom_config_module": "torchtitan_npu.config.custom_config"}
 _NPU_MODELS = ("deepseek_v32", "deepseek_v4")  # they read keys of that module
+_HALF = {"training.mixed_precision_param": "bfloat16"}
 _Settings = dict[str, bool | int | str]
 Inspect = Callable[[Sequence[str]], Inspection]  # of the base config under these flags
 
@@ -43,6 +44,7 @@ class _Entry(Strict):
 class _File(Strict):
     left_out: list[str]
     for_experts: list[str]
+    in_16_bits: list[str]
     feature: list[_Entry]
 
 
@@ -112,7 +114,8 @@ def space_of(base: Base, inspect: Inspect, settings: Settings, most_ranks: int) 
             code = entry.code or (entry.key or name).rpartition(".")[2]
             fits, weight = sparse if entry.experts else None, MAJOR if entry.major else 1
             features.append(Feature(name, own, axis, entry.dimension, "", entry.needs, fits, weight, code))
-    features += _converters(base, schema, frozenset(models), dict.fromkeys(shipped.for_experts, sparse))
+    for one in _converters(base, schema, frozenset(models), dict.fromkeys(shipped.for_experts, sparse)):
+        features.append(replace(one, settings=_HALF) if one.converter in shipped.in_16_bits else one)
     space = Space(features, most_ranks).without(shipped.left_out, strict=False)
     added = [_added(text, wider.schema) for text in settings.explore_with]
     return Space([*space.features.values(), *added], most_ranks).without(settings.explore_without)

@@ -140,6 +140,8 @@ def _plain(settings: Settings) -> Values:
             values[key] = []
         elif SWAPPING.search(key) and settings[key] is True:
             values[key] = False
+    if "optimizer.swap_optimizer" in values and settings.get("optimizer.early_step_in_backward"):
+        values["optimizer.early_step_in_backward"] = False  # swapping overrode it
     return values
 
 
