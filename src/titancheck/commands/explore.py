@@ -23,7 +23,7 @@ from titancheck.plan.planning import Plan
 from titancheck.plan.preflight import refuse
 from titancheck.plan.settings import USUAL_RANKS, add_flags, load_settings
 from titancheck.report import gate
-from titancheck.report.clean import clean_text, inert
+from titancheck.report.clean import show
 from titancheck.report.model import CaseResult
 from titancheck.report.terminal import summary_lines
 from titancheck.report.write import holding
@@ -64,7 +64,7 @@ def main(args: argparse.Namespace) -> int:
 
         def ended(result: CaseResult) -> None:
             status = "unsupported" if result.status == "not_run" else result.status.replace("_", " ")
-            _say(f"{status:<12} {result.name}  {result.description}")
+            show(f"{status:<12} {result.name}  {result.description}")
             record.write(outcomes, complete=False)
 
         trials = SessionTrials(session, record.base, record.space, deadline, ended, outcomes, session.defects)
@@ -81,7 +81,7 @@ def main(args: argparse.Namespace) -> int:
     # Of each fault's cases, the terminal shows the smallest alone.
     smallest = {outcomes[names].name for names in faults(outcomes, record.space)}
     shown = (case for case in results.cases if case.status != "failed" or case.name in smallest)
-    _say("\n".join(summary_lines(replace(results, cases=tuple(shown)), out)))
+    show("\n".join(summary_lines(replace(results, cases=tuple(shown)), out)))
     return gate.exit_code(results)
 
 
@@ -102,12 +102,8 @@ def _prepare(session: Session, overrides: Sequence[str], args: argparse.Namespac
     if target.backend != "cpu" and settings.launcher is None and ranks > len(target.devices):
         raise UsageError(f"{ranks} ranks need as many devices. Pass --ngpu {len(target.devices)}.")
     space = space_of(base, lambda flags: session.inspect(plan_with(flags)), settings, ranks)
-    _say(f"exploring {len(space.features)} features of {plan.stack.name} in {plan.stack.sources[0].parent}")
+    show(f"exploring {len(space.features)} features of {plan.stack.name} in {plan.stack.sources[0].parent}")
     if args.changed_since is not None:
         space, changed = changes.changed_first(space, plan.stack.sources, args.changed_since)
-        _say(f"changed since {args.changed_since}: {', '.join(changed) or 'no feature in particular'}")
+        show(f"changed since {args.changed_since}: {', '.join(changed) or 'no feature in particular'}")
     return Record(session, plan, base, space)
-
-
-def _say(text: str) -> None:
-    print(inert(clean_text(text)), flush=True)

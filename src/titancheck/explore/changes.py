@@ -8,7 +8,7 @@ from pathlib import Path
 
 from titancheck.errors import UsageError
 from titancheck.explore.space import Space
-from titancheck.runner.checkout import checkouts_of
+from titancheck.runner.checkout import checkouts_knowing
 
 FIRST = 100  # times its weight
 _DEFINITION = re.compile(r"\s*(def|class) ")
@@ -26,12 +26,12 @@ def changed_first(space: Space, sources: Sequence[Path], ref: str) -> tuple[Spac
 
 def _changed_lines(sources: Sequence[Path], ref: str) -> Iterator[str]:
     """With each file's path, the definition above each change, and the names that the file registers."""
-    checkouts = checkouts_of(sources)
+    checkouts = checkouts_knowing(sources, ref)
     if not checkouts:
         raise UsageError(
             "--changed-since needs the stack in a git checkout. Run it in one, or leave that out."
         )
-    for checkout in [one for one in checkouts if one.knows(ref)] or checkouts:
+    for checkout in checkouts:
         commit = checkout.commit(ref, "--changed-since")
         for path in checkout.changed_since(commit):
             if path.suffix != ".py" or not any(map(path.is_relative_to, checkout.sources)):

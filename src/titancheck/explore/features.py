@@ -77,10 +77,11 @@ class Base:
         now = {**self.config, **settings}
         if added := [one.converter for one in features if one.converter]:
             settings["model.converters"] = [*now["model.converters"], *added]
-        readers = twins.ranks_of(tuple(name for name in layout if name.startswith("dp_")))
         # A batch or length of 0 stands for the one that fits this combination.
         if now.get("training.global_batch_size", -1) == 0:
-            settings["training.global_batch_size"] = 2 * now["training.local_batch_size"] * readers
+            settings["training.global_batch_size"] = twins.accumulated(
+                now["training.local_batch_size"], layout
+            )
         if settings.get("validation.seq_len") == 0:
             settings["validation.seq_len"] = now["training.seq_len"]
             if "validation.seq_len" not in self.config:

@@ -70,10 +70,8 @@ class Record:
 
     def write(self, outcomes: Outcomes, complete: bool, final: bool = False) -> Results:
         """Only the `final` one is worth the time that the grid and the page take."""
-        session, grid = (
-            self.session,
-            findings.grid(outcomes, self.space, self.session.defects) if final else {},
-        )
+        session = self.session
+        grid = findings.grid(outcomes, self.space, session.defects) if final else {}
         found = [
             replace(one, stack=self._stack.name) for one in findings.cases_of(outcomes, self.space, self.base)
         ]

@@ -57,10 +57,8 @@ class Search:
     def _draw(self, drawn: Sequence[Combination]) -> Combination | None:
         space, outcomes = self._space, self._outcomes
         while True:
-            chance, obstacle = (
-                random.Random(f"{self._seed} {len(outcomes)} {len(drawn)}"),
-                obstacles(outcomes, space),
-            )
+            chance = random.Random(f"{self._seed} {len(outcomes)} {len(drawn)}")
+            obstacle = obstacles(outcomes, space)
             covered = [*drawn, *(names for names, result in outcomes.items() if not causes(result))]
 
             def allowed(names: Combination, obstacle: Callable[[Combination], object] = obstacle) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from titancheck.errors import UsageError, did_you_mean
 from titancheck.plan import twins
-from titancheck.worker.protocol import Value
+from titancheck.worker.protocol import DEGREES, Value
 
 Combination = frozenset[str]  # the names of the features that are on. One that can run has one model.
 MODEL = "model="
@@ -56,7 +56,7 @@ class Space:
 
     def layout(self, names: Iterable[str]) -> twins.Layout:
         on = {self.features[name].dimension for name in names}
-        return tuple(name for name in twins.DIMENSIONS if name in on)
+        return tuple(name for name in DEGREES if name in on)
 
     def completed(self, names: Iterable[str]) -> Combination:
         """With what they need. Experts borrow their ranks from another dimension."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from titancheck.plan.preflight.titan import PIPELINE, SHORT_NAMES
 from titancheck.worker.protocol import DEGREES, TWIN, ModelFacts, Value
 
-DIMENSIONS = DEGREES
 _BORROWING = ("ep", "etp")  # these take no ranks of their own
 STEPS = 4
 _LENGTH = 64
@@ -23,7 +22,7 @@ class Twin:
 
 
 def degrees(config: Mapping[str, Value]) -> dict[str, int]:
-    return {name: config.get(SHORT_NAMES[name], 1) for name in DIMENSIONS}
+    return {name: config.get(SHORT_NAMES[name], 1) for name in DEGREES}
 
 
 def least_world(config: Mapping[str, Value]) -> int:
@@ -41,6 +40,11 @@ def dimensions_on(config: Mapping[str, Value]) -> Layout:
 
 def ranks_of(layout: Layout) -> int:
     return 1 << len(set(layout).difference(_BORROWING))
+
+
+def accumulated(batch: int, layout: Layout) -> int:
+    """The global batch for which each data-parallel rank takes two local ones."""
+    return 2 * batch * ranks_of(tuple(name for name in layout if name.startswith("dp_")))
 
 
 def layouts(on: Layout, most_ranks: int) -> list[Layout]:
@@ -74,13 +78,12 @@ def twin_for(
     # A layer that compresses the sequence needs two of its strides on each rank.
     length = max(_LENGTH, 2 * int(model.sizes.get("longest_stride", 0)) * (2 if "cp" in layout else 1))
     batch = 4 if "pp" in layout else min(config["training.local_batch_size"], 2)
-    readers = ranks_of(tuple(name for name in layout if name.startswith("dp_")))
     wanted: dict[str, Value] = {
         "model.flavor": flavour if flavour.startswith("tiny") else TWIN + flavour,
-        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DIMENSIONS},
+        **{SHORT_NAMES[name]: 2 if name in layout else 1 for name in DEGREES},
         "training.seq_len": length,
         "training.local_batch_size": batch,
-        "training.global_batch_size": 2 * batch * readers if _accumulates(config) else -1,
+        "training.global_batch_size": accumulated(batch, layout) if _accumulates(config) else -1,
         "training.steps": STEPS,
         "lr_scheduler.warmup_steps": min(config.get("lr_scheduler.warmup_steps", 0), STEPS // 2),
         "lr_scheduler.total_steps": None,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from titancheck.cases.definition import OverrideDefinitions
 from titancheck.cases.shard import families
-from titancheck.runner.checkout import Checkout, checkouts_of, find_checkout
+from titancheck.runner.checkout import Checkout, checkouts_knowing, checkouts_of, find_checkout
 from titancheck.runner.footprint import Footprint, outline, stack_files
 
 _PROSE = (".md", ".rst", ".png", ".jpg", ".svg")
@@ -22,8 +22,7 @@ def choose(
     if not find_checkout(sources):
         doubt = f"the stack is in no git checkout, so what changed since {ref} is unknown"
         return {case.test_name: doubt for case in cases}
-    # A submodule need not know the project's branch. Fingerprints see what changed there.
-    checkouts = [one for one in checkouts_of(sources) if one.knows(ref)] or checkouts_of(sources)
+    checkouts = checkouts_knowing(sources, ref)  # fingerprints see what changed in the others
     changes = [
         (checkout, commit, path)
         for checkout in checkouts

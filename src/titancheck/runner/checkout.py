@@ -78,9 +78,6 @@ class Checkout:
         self._ask("clean", "--quiet", "-ffdx", "--exclude=__pycache__")
         self._ask("checkout", "--quiet", "--force", "--detach", commit)
 
-    def knows(self, ref: str) -> bool:
-        return bool(self.find(ref))
-
     def new_files(self) -> list[Path]:
         """Neither tracked nor ignored; a folder stands for all in it."""
         return self._paths(
@@ -156,6 +153,12 @@ def checkouts_of(sources: Sequence[Path]) -> list[Checkout]:
     if not (top := _git(Path.cwd(), "rev-parse", "--show-toplevel")).returncode:
         found.setdefault(Path(os.fsdecode(top.stdout).rstrip("\n")), ())
     return [Checkout(root, tracked) for root, tracked in found.items()]
+
+
+def checkouts_knowing(sources: Sequence[Path], ref: str) -> list[Checkout]:
+    """A submodule need not know the project's branch. Where none does, all: each then refuses it by name."""
+    checkouts = checkouts_of(sources)
+    return [one for one in checkouts if one.find(ref)] or checkouts
 
 
 def commits_of(sources: Sequence[Path]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from titancheck.plan.standing_in import stand_ins_for
 @settings(derandomize=True)
 @given(st.sets(st.sampled_from(["dp_replicate", "cp", "tp", "pp", "ep"])), st.sampled_from([4, 6, 8, 16, 32]))
 def test_a_few_twins_cover_every_pair_within_the_ranks(others, most):
-    on = tuple(name for name in twins.DIMENSIONS if name in {"dp_shard", *others})
+    on = tuple(name for name in twins.DEGREES if name in {"dp_shard", *others})
     found = twins.layouts(on, most)
     assert all(twins.ranks_of(one) <= most for one in found)
     assert set().union(*map(twins.parts, found)) == twins.parts(on)
