@@ -3,13 +3,14 @@
 import contextlib
 import importlib
 import sys
+import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
-from titancheck.worker.cpu import attention, experts, imports, memory, precision, stand_ins
+from titancheck.worker.cpu import adam, attention, experts, imports, memory, precision, stand_ins
 
 
 def tensors(*shapes):
@@ -70,6 +71,28 @@ def test_integers_are_counted():
 def test_a_16_bit_product_is_rounded_once():
     left, right = (one.detach().bfloat16() for one in tensors((4, 512), (512, 3)))
     assert torch.equal(precision._product(torch.mm, left, right), (left.float() @ right.float()).bfloat16())
+
+
+def test_the_gradients_of_16_bit_attention_are_rounded_once(monkeypatch):
+    inputs = [one.detach().bfloat16().requires_grad_() for one in tensors(*[(1, 2, 32, 8)] * 3)]
+    out, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*inputs, 0.0, True)
+    wide = [one.detach().float() for one in (out, *inputs, out)]
+    exact = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(*wide, lse, 0.0, True)
+    with torch.library._scoped_library("aten", "IMPL") as kernels, warnings.catch_warnings(action="ignore"):
+        monkeypatch.setattr(precision, "_kernels", kernels)
+        precision._widen_attention_backward()
+        found = torch.autograd.grad(out, inputs, out.detach())
+    assert all(map(torch.equal, found, (one.bfloat16() for one in exact)))
+
+
+def test_fused_adam_follows_a_transposed_gradient(monkeypatch):
+    weight, gradient = tensors((2, 3), (3, 2))
+    weight.grad, before = gradient.detach().T, weight.detach().clone()
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
+        monkeypatch.setattr(adam, "_kernels", kernels)
+        adam.install()
+        torch.optim.Adam([weight], fused=True).step()
+    assert torch.equal((before - weight).sign(), weight.grad.sign())
 
 
 def test_a_product_into_float32_is_not_rounded_and_takes_what_a_device_takes():

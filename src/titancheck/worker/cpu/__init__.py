@@ -10,7 +10,7 @@ __all__ = ["install", "stand_ins"]
 @functools.cache
 def install() -> None:
     """Call before torchtitan is imported. Starts no thread and computes nothing, so a fork may follow."""
-    from . import attention, collectives, device, experts, memory, precision, random, ring
+    from . import adam, attention, collectives, device, experts, memory, precision, random, ring
 
-    for part in (device, memory, precision, collectives, random, experts, attention, ring):
+    for part in (device, memory, precision, adam, collectives, random, experts, attention, ring):
         part.install()

@@ -1,5 +1,6 @@
-"""Pinned memory needs an accelerator, and changes speed only: ordinary memory stands in."""
+"""Memory as a device has it. Pinning changes speed only, so ordinary memory stands in for pinned."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -8,8 +9,14 @@ from torch.distributed.checkpoint import staging
 
 from .evidence import stand_ins
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def install() -> None:
+    # As a device's allocator does, keep what a step frees: the next would fault in every page again.
+    tune = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    tune(_M_TRIM_THRESHOLD, 256 << 20)
+    tune(_M_MMAP_THRESHOLD, 32 << 20)
     torch.Tensor.pin_memory = _pin_memory
     torch.Tensor.is_pinned = _is_pinned
     start_stager = staging.DefaultStager.__init__

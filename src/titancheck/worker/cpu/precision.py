@@ -21,6 +21,7 @@ def install() -> None:
             # The forms with `out_dtype`, which only devices have.
             for form in {"dtype", "dtype_out"}.intersection(getattr(torch.ops.aten, name).overloads()):
                 _kernels.impl(f"{name}.{form}", functools.partial(_product_into, getattr(torch, name)), "CPU")
+        _widen_attention_backward()
     _allow_autocast_to_float32()
 
 
@@ -43,6 +44,23 @@ def _product_into(
     wide = torch.promote_types(kind, torch.float32)
     result = multiply(*(matrix.to(wide) for matrix in matrices), **factors).to(kind)
     return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _widen_attention_backward() -> None:
+    """Without bfloat16 instructions, its 16-bit kernel is six times slower."""
+    operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+    stock = torch.library.get_kernel(operator, "CPU")
+
+    def backward(keys: Any, *args: Any, **options: Any) -> tuple[torch.Tensor, ...]:
+        kind = args[0].dtype
+
+        def wide(one: Any) -> Any:
+            return one.float() if kind in _HALF and getattr(one, "dtype", None) == kind else one
+
+        found = stock.call_boxed(keys, *map(wide, args), **{name: wide(one) for name, one in options.items()})
+        return tuple(gradient.to(kind) for gradient in found)
+
+    _kernels.impl(operator, backward, "CPU", with_keyset=True)
 
 
 def _allow_autocast_to_float32() -> None:
