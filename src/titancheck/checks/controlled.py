@@ -1,9 +1,12 @@
 """Launches whose every step gets known weights and a known batch. The checks that need them share them."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from titancheck.cases.arguments import parse_overrides
 from titancheck.checks import noise
 from titancheck.checks.comparison.compare import Comparison
 from titancheck.checks.comparison.conclude import Sides, conclude
@@ -26,6 +29,7 @@ STEPS = 3
 FULL_TENSORS_UP_TO = 2_000_000  # parameters; a larger model is sketched
 # Under Adam's usual 1e-8, rounding in a gradient near zero flips that element's whole update.
 LEAST_ADAM_EPS = 1e-4
+_SPLITS_THE_MODEL = re.compile(r"\.(tensor|context|pipeline)_parallel_degree$")
 _PURPOSES = {"nudge": "twin", "factors": "with defect", "traced": "traced"}  # of a change to the probe
 
 
@@ -99,9 +103,13 @@ class Controlled:
 
     def reference(self, **changed: Any) -> Records:
         """The plain layout, with these fields of the probe changed."""
-        batch, own = self.probe.global_batch, self.own
-        # A layout of the user's keeps the local batch, which is known to fit, and accumulates if it must.
-        local_batch = own.run.local_batch if self.trial.plan.case.reference_ngpu > 1 else batch // self.ranks
+        layout = parse_overrides(self._layout)
+        splits = [value for one in layout if _SPLITS_THE_MODEL.search(one.key) for value in one.values]
+        readers = max(1, self.ranks // math.prod(int(one) for one in splits if one.isdecimal() and int(one)))
+        local_batch = self.probe.global_batch // readers
+        if self.trial.plan.case.reference_ngpu > 1:
+            # A layout of the user's takes at most the local batch that is known to fit, and accumulates.
+            local_batch = math.gcd(local_batch, self.own.run.local_batch)
         intents = replace(self._intents, plain=True, layout=self._layout, local_batch=local_batch)
         probe = self.following(**changed) if changed else self.probe
         label = self.label("reference", changed)

@@ -48,7 +48,8 @@ def judge(trial: Trial) -> Verdict:
     listed = with_signature(defects, "wrong_bias_update_at_step", "wrong_gradients")
     listed += _about_epochs(trial, run)
     if verdict.status == "failed" and listed:
-        verdict = excused(verdict, _judge_run(trial, run, " without the defect"), listed)
+        without = unless_described(_judge_run(trial, run, " without the defect"), defects)
+        verdict = excused(verdict, without, listed)
     launches = (rank for records in trial.launches for rank in records.ranks)
     if verdict.status == "passed" and any(rank.last(LoaderStateChanged) for rank in launches):
         detail = (

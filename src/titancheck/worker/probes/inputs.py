@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..protocol import ParityProbe
 from ..titan.batches import IGNORED, Rows
@@ -121,11 +122,18 @@ def hold(view: View, pattern: str) -> None:
     def matching(tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         return [tensor for name, tensor in tensors.items() if re.search(pattern, name)]
 
-    @around(*view.clip)
-    def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
-        for parameter in matching(shards.parameters(view.model_parts)):
+    parameters = matching(shards.parameters(view.model_parts))
+
+    def zero(*_: object) -> None:
+        for parameter in parameters:
             if parameter.grad is not None:
                 shards.local(parameter.grad).zero_()
+
+    register_optimizer_step_pre_hook(zero)  # one in the backward pass steps before any clipping
+
+    @around(*view.clip)
+    def _clip(clip: Any, *args: Any, **kwargs: Any) -> Any:
+        zero()
         return clip(*args, **kwargs)
 
     @around(view.trainer, "train_step")
