@@ -4,6 +4,7 @@ The others have theirs in tests/smoke_tests, and benchmarks/real_bugs.toml has t
 """
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,9 @@ V32 = "--job.custom_config_module torchtitan_npu.config.custom_config --model.na
 DDP, EARLY = "--parallelism.data_parallel_replicate_degree 2", "--optimizer.early_step_in_backward"
 PP = "--parallelism.pipeline_parallel_degree 2"
 SPLIT = f"{PP} --parallelism.pipeline_parallel_schedule DualPipeV"
+LOOPED = "--parallelism.pipeline_parallel_schedule LoopedBFS"
+MUON = "--job.custom_config_module torchtitan_npu.config.custom_config --optimizer.name Muon"
+GMM, QWEN_MOE = "--model.converters npu_gmm", "--model.name qwen3 --model.flavor tiny_moe"
 SELECTIVE = "--activation_checkpoint.mode selective"
 MIXED = "--training.mixed_precision_param bfloat16"
 HALF = f"--training.dtype bfloat16 {MIXED}"
@@ -47,7 +51,7 @@ CASES = {
     ),
     "validation-reads-on": ("metrics", 1, [SMALL, VALIDATION], "stock"),
     "validation-counts-tokens-after-cp": ("metrics", 2, [SMALL, CP, VALIDATION], "stock"),
-    "qwen3-bias-never-updated": ("effects", 1, ["--model.name qwen3 --model.flavor tiny_moe"], "stock"),
+    "qwen3-bias-never-updated": ("effects", 1, [QWEN_MOE], "stock"),
     "early-step-never-clips": ("parity", 2, [SMALL, EARLY], "stock"),
     "workers-read-the-same-data": ("data", 1, [SMALL, "--training.dataloader.num_workers 2"], "stock"),
     "epochs-never-shuffled": ("data", 1, [SMALL, "--training.dataset_path few"], "stock"),
@@ -64,7 +68,7 @@ CASES = {
     "llama4-export-lacks-dense-layers": ("export", 1, [LLAMA4, EXPORT], "mended"),
     "router-gradient-not-summed-under-tp": ("parity", 2, [MOE, TP], "stock"),
     "moe-input-gradient-not-summed-under-ep": ("parity", 4, [MOE, TP, EP], "stock"),
-    "npu-gmm-initialises-differently": ("init", 1, [MOE, "--model.converters npu_gmm"], "npu"),
+    "npu-gmm-initialises-differently": ("init", 1, [MOE, GMM], "npu"),
     "npu-experts-wrong-under-tp-alone": ("parity", 2, [MOE, TP], "npu"),
     "npu-expert-counts-not-summed-under-tp": ("parity", 4, [MOE, TP, EP], "npu"),
     "npu-dsa-breaks-under-tp": ("completes", 4, [V32, TP, "--model.converters npu_dsa", MIXED], "npu"),
@@ -84,6 +88,21 @@ CASES = {
     ),
     "split-backward-recounts-tokens": ("parity", 2, [MOE, SPLIT, SELECTIVE], "stock"),
     "npu-v4-cannot-be-pipelined": ("completes", 2, [V32.replace("v32", "v4"), PP], "npu"),
+    "npu-muon-saves-one-stage": (
+        "completes",
+        2,
+        [MUON, PP, LOOPED, "--checkpoint.enable --checkpoint.no_last_save_model_only"],
+        "npu",
+    ),
+    "npu-gmm-changes-muon": ("parity", 1, [MUON, MOE, GMM], "npu"),
+    "npu-gmm-breaks-upstream-tp": ("completes", 2, [QWEN_MOE, TP, GMM], "npu"),
+    "npu-permute-breaks-upstream-tp": (
+        "completes",
+        2,
+        [V32.replace("v32", "v4"), TP, "--model.converters npu_permute"],
+        "npu",
+    ),
+    "export-needs-a-head-for-each-shard": ("completes", 4, [SMALL, TP, EXPORT], "stock"),
     "npu-v32-context-needs-dsa": ("completes", 2, [V32, CP], "npu"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
@@ -121,13 +140,53 @@ def test_the_case_shows_its_defect_and_nothing_unknown(results, name):
     assert (verdict["status"], f"{name}: " in verdict["detail"]) == ("known_defect", True), verdict["detail"]
 
 
+V4 = "--model.name deepseek_v4 --model.flavor tiny:v4_flash_43layers_16experts --training.seq_len 256"
+V4 += " --training.local_batch_size 2"
+VALIDATES = VALIDATION.partition(" --validation.seq_len")[0]
+ON_MASTER = {
+    "cut-documents-keep-their-positions": ("data", 1, [SMALL]),
+    "router-input-gradient-summed-twice": ("parity", 2, [QWEN_MOE, TP]),
+    "tp-needs-sequence-parallelism": (
+        "completes",
+        2,
+        [SMALL, TP, "--parallelism.no_enable_sequence_parallel"],
+    ),
+    "npu-muon-needs-a-layer-on-each-rank": (
+        "completes",
+        2,
+        ["--model.name qwen3 --optimizer.name Muon", SPLIT],
+    ),
+    "npu-v4-cannot-be-validated": ("completes", 1, [V4, VALIDATES]),
+    "npu-v4-indexer-changes-a-saved-product": ("completes", 1, [V4, SELECTIVE]),
+    "npu-experts-wrong-under-tp-alone": ("parity", 2, [V4, TP]),
+    "validation-moves-the-balancing-bias": (
+        "resume",
+        1,
+        ["--model.name llama4 --model.flavor tiny:debugmodel", VALIDATES],
+    ),
+}
+
+
+@pytest.mark.skipif(
+    not os.environ.get("NPU_MASTER_PATH"),
+    reason="not run: set NPU_MASTER_PATH to a PYTHONPATH with torchtitan-npu's master and its torchtitan",
+)
+def test_the_defects_of_torchtitan_npu_s_master(tmp_path):
+    cases = [
+        OverrideDefinitions([overrides], "", name, ranks, checks=[check], stack="torchtitan-npu")
+        for name, (check, ranks, overrides) in ON_MASTER.items()
+    ]
+    found = run_cases(tmp_path, cases, env={"PYTHONPATH": os.environ["NPU_MASTER_PATH"]})[1]
+    for name, (check, _, _) in ON_MASTER.items():
+        verdict = found[name]["checks"][check]
+        assert (verdict["status"], f"{name}: " in verdict["detail"]) == ("known_defect", True), verdict
+
+
 @needs_newer
 def test_validation_moves_the_balancing_bias_unless_the_release_has_mended_it(tmp_path):
     """No MoE model of 0.2.2 both validates and updates its bias."""
-    case = OverrideDefinitions(
-        [[MOE, VALIDATION.partition(" --validation.seq_len")[0]]], test_name="moe", ngpu=1, checks=["effects"]
-    )
+    case = OverrideDefinitions([[MOE, VALIDATES]], test_name="moe", ngpu=1, checks=["effects"])
     verdict = run_cases(tmp_path, [case], "--python", NEWER_PYTHON)[1]["moe"]["checks"]["effects"]
-    (source,) = Path(NEWER_PYTHON).parents[1].glob("lib/*/site-packages/torchtitan/models/common/moe.py")
+    (source,) = Path(NEWER_PYTHON).parents[1].glob("lib/*/site-packages/torchtitan/models/common/**/moe.py")
     mended = "if self.training" in source.read_text()
     assert verdict["status"] == ("passed" if mended else "known_defect"), verdict["detail"]

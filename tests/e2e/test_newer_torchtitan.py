@@ -200,6 +200,11 @@ def test_what_the_search_found_on_0_4(tmp_path, installed):
     defects = {
         "split-backward-never-trains-the-last-norm": split,
         "split-backward-breaks-recomputation": (*split, "--activation_checkpoint.mode selective"),
+        "split-backward-loses-the-routing": (
+            *split,
+            "--model.name deepseek_v3 --activation_checkpoint.mode full",
+        ),
+        "validation-breaks-v-schedules": (*split, "--validation.enable --validation.steps 2"),
     }
     cases = [
         *(case(name, *flags) for name, flags in defects.items()),

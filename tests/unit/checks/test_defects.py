@@ -58,9 +58,11 @@ def test_the_pinned_stacks_hold_the_code_of_every_shipped_defect():
         "partial-gradients-not-clipped",
         "split-backward-never-trains-the-last-norm",
         "split-backward-breaks-recomputation",
+        "split-backward-loses-the-routing",
         "cut-documents-keep-their-positions",
         "router-input-gradient-summed-twice",
         "tp-needs-sequence-parallelism",
+        "npu-v4-cannot-be-validated",
     ]  # of later commits, and of torch 2.10
 
 
