@@ -10,6 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from titancheck.plan import syntax
 from titancheck.strict import Name, Strict
 
 
@@ -46,6 +47,6 @@ def _without_comments(source: bytes) -> str:
     """As Python prints it, so that a fork's formatting does not count."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.unparse(ast.parse(source))
+            return ast.unparse(syntax.parse(source))
     except (SyntaxError, ValueError):
         return source.decode(errors="replace")

@@ -3,9 +3,11 @@
 import ast
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from simpleeval import EvalWithCompoundTypes, IterableTooLong
+
+from titancheck.plan import syntax
 
 # simpleeval takes more than these, and refuses the rest only when it evaluates them. A file is checked whole.
 _SYNTAX = (
@@ -45,7 +47,7 @@ def holds(text: str, facts: Mapping[str, Any]) -> bool:
 @cache
 def _parse(text: str) -> ast.expr:
     try:
-        return ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
+        return cast(ast.Expression, syntax.parse(" ".join(text.splitlines()).strip(), "eval")).body
     except SyntaxError as error:
         raise ValueError(error.msg) from None
 

@@ -35,7 +35,8 @@ class CaseItem(pytest.Item):
         if result.status == "failed" or (result.status == "flaky" and request.settings.fail_on_flaky):
             pytest.fail(describe_failure(result, request.out), pytrace=False)
         if result.status == "known_defect":
-            pytest.xfail(result.reason)
+            # For a traceback, pytest would parse source beside our threads: see plan/syntax.py.
+            raise pytest.xfail.Exception(result.reason, pytrace=False)
         if result.status in ("not_run", "blocked"):
             pytest.skip(result.reason)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from titancheck.files import write_atomic
+from titancheck.plan import syntax
 from titancheck.plan.fingerprint import Fingerprint
 from titancheck.strict import adapter
 
@@ -39,7 +40,7 @@ class Footprint:
 def outline(code: bytes) -> Outline:
     digest = hashlib.sha256(code).hexdigest()
     try:
-        tree = ast.parse(code)
+        tree = syntax.parse(code)
     except (SyntaxError, ValueError):
         return Outline(digest, digest, frozenset(range(code.count(b"\n") + 2)))
     lines: set[int] = set()
