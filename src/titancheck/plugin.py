@@ -51,9 +51,9 @@ def pytest_pycollect_makeitem(collector: Any, obj: object) -> list[pytest.Item] 
         return None
     names = vars(collector.obj).values()
     ours = (getattr(value, "__module__", None) or getattr(value, "__name__", "") for value in names)
-    if list(builders(vars(collector.obj)).values())[:1] != [obj] or not any(
-        str(origin).startswith("titancheck") for origin in ours
-    ):
+    by_a_command = collector.config.getoption("titancheck_flags") != "{}"  # which has named this very file
+    is_ours = by_a_command or any(str(origin).startswith("titancheck") for origin in ours)
+    if not is_ours or list(builders(vars(collector.obj)).values())[:1] != [obj]:
         return None
     from titancheck.pytest_plugin.conductor import conductor_of
 

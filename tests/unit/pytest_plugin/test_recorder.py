@@ -124,6 +124,15 @@ def test_run_never_exits_0_without_running(pytester, capsys, case, flags, code, 
     assert "Traceback" not in printed
 
 
+def test_run_takes_cases_that_another_module_makes(pytester):
+    pytester.makepyfile(maker=CASES.format("Case([[]], '', 'a', disabled=True)"))
+    file = pytester.makepyfile(
+        cases="import maker\ndef generate_smoke_tests(): return maker.generate_smoke_tests()"
+    )
+    main(["run", "out", "--cases", str(file), "--backend", "cpu"])
+    assert [case["name"] for case in recorded(pytester)["cases"]] == ["a"]
+
+
 def test_pytest_addopts_drops_no_case(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k nothing")
     file = pytester.makepyfile(cases=CASES.format("Case([[]], '', 'a', disabled=True)"))
