@@ -99,9 +99,6 @@ def run_cases(folder, cases, *flags, command=("run",), env=None):
     """The finished process and its results. `folder` is the working directory, and holds the output."""
     file = write_cases(folder / "cases.py", cases)
     out = ["out"] if command == ("run",) else ["--out", "out"]
-    # Warm alone, or each run would pay for one cold launch. A later flag wins.
-    done = titancheck(
-        *command, *out, "--cases", file, "--backend", "cpu", "--launcher", "warm", *flags, cwd=folder, env=env
-    )
+    done = titancheck(*command, *out, "--cases", file, "--backend", "cpu", *flags, cwd=folder, env=env)
     assert done.returncode in (0, 1), done.stdout + done.stderr
     return done, results_in(folder / "out")

@@ -16,7 +16,6 @@ class Repository:
         self.env |= {
             "PYTHONPATH": str(self.root),
             "TITANCHECK_BACKEND": "cpu",
-            "TITANCHECK_LAUNCHER": "warm",
             "TITANCHECK_STACK": "torchtitan",
             "TITANCHECK_CACHE_DIR": str(home / "cache"),
             "TITANCHECK_POOL_DIR": str(home / "pool"),

@@ -1,6 +1,6 @@
 """What a launcher is given, and what it must offer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -38,6 +38,36 @@ class Running(Protocol):
 
     def stop(self) -> None:
         """End every process of the job, with TERM and then KILL. Safe to call after the end."""
+
+
+class Agent(Protocol):
+    """What looks after some of a job's ranks."""
+
+    def poll(self) -> int | None: ...
+
+    def ask_to_stop(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class Agents:
+    """The agents of one job. It has failed as soon as one has."""
+
+    def __init__(self, agents: Sequence[Agent]) -> None:
+        self._agents = agents
+
+    def poll(self) -> int | None:
+        codes = [agent.poll() for agent in self._agents]
+        return next((code for code in codes if code), None if None in codes else 0)
+
+    def started(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        for agent in self._agents:  # at once, or the later ranks would report the end of the earlier ones
+            agent.ask_to_stop()
+        for agent in self._agents:
+            agent.stop()
 
 
 class Launcher(Protocol):

@@ -8,10 +8,10 @@ import sys
 import threading
 
 from titancheck.errors import UsageError
-from titancheck.launch.job import Job, Running
+from titancheck.launch.job import Agents, Job, Running
 from titancheck.launch.nodes import require_shared
 from titancheck.launch.supervisor import GRACE_SECONDS, GUARD, Supervised
-from titancheck.launch.torchrun import Agents, torchrun_command
+from titancheck.launch.torchrun import torchrun_command
 from titancheck.plan.settings import Settings
 from titancheck.plan.visibility import only_devices
 

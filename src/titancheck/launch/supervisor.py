@@ -47,9 +47,12 @@ class Supervised:
         except subprocess.TimeoutExpired:
             return None
 
-    def stop(self) -> None:
+    def ask_to_stop(self) -> None:
         assert self._guard.stdin
         self._guard.stdin.close()
+
+    def stop(self) -> None:
+        self.ask_to_stop()
         self._guard.wait()
 
     def __enter__(self) -> Self:

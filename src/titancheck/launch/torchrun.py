@@ -1,6 +1,6 @@
 """The plain way: a cold torchrun for every launch."""
 
-from titancheck.launch.job import Job, Running
+from titancheck.launch.job import Agents, Job, Running
 from titancheck.launch.supervisor import Supervised
 from titancheck.plan.target import WORKER_ENTRY
 from titancheck.plan.visibility import VARIABLES
@@ -27,24 +27,6 @@ def node_placement(job: Job, node_rank: int) -> dict[str, str]:
     for name in placement.keys() & VARIABLES.values():
         placement[name] = ",".join(placement[name].split(",")[node_rank * share :][:share])
     return placement
-
-
-class Agents:
-    """The torchrun agents of one job. It has failed as soon as one has."""
-
-    def __init__(self, agents: list[Supervised]) -> None:
-        self._agents = agents
-
-    def poll(self) -> int | None:
-        codes = [agent.poll() for agent in self._agents]
-        return next((code for code in codes if code), None if None in codes else 0)
-
-    def started(self) -> bool:
-        return True
-
-    def stop(self) -> None:
-        for agent in self._agents:
-            agent.stop()
 
 
 class TorchrunLauncher:

@@ -36,6 +36,7 @@ class Plan:
     most_ranks: float = math.inf  # for a launch of a check
     stack: Stack | None = None
     launcher: str | None = None  # for its own runs
+    unloads: bool = False  # its own runs unload Python even if they are forked
     runs: tuple[tuple[Override, ...], ...] = ()
     intents: Intents = Intents()  # of the case's own runs
     stand_ins: Path = Path()

@@ -77,9 +77,8 @@ class Settings:
         None, "leave out cases of more ranks; for verify, explore and preflight, the ranks (default: 2)"
     )
     nnodes: Count = _setting(1, "how many nodes the ranks are spread over")
-    launcher: str | None = _setting(
-        None, "torchrun, warm, slurm or ssh (default: warm where that is safe, and one torchrun)"
-    )
+    launcher: str | None = _setting(None, "torchrun, warm, slurm or ssh (default: warm where that is safe)")
+    keep_warm: NonNegativeInt = _setting(600, "idle seconds for which torch stays imported between commands")
     slurm_args: Words = _setting((), "further options for srun: --slurm-args='-p debug'")
     hosts: Names = _setting((), "the ssh launcher's nodes; the first holds the rendezvous")
     ssh_args: Words = _setting((), "further options for ssh: --ssh-args='-p 2222'")
@@ -199,8 +198,13 @@ def _parse(name: str, raw: object, origin: str, folder: Path) -> Any:
     return tuple(map(anchored, value)) if isinstance(value, tuple) else anchored(value)
 
 
+def project_files(start: Path) -> list[Path]:
+    """The first of these that exists holds the settings."""
+    return [folder / "pyproject.toml" for folder in (start, *start.parents)]
+
+
 def _project_table(start: Path) -> tuple[Path, dict[str, Any]]:
-    for project in filter(Path.is_file, (folder / "pyproject.toml" for folder in (start, *start.parents))):
+    for project in filter(Path.is_file, project_files(start)):
         whole = read_toml(project)
         tools = whole.get("tool", {})
         if not isinstance(tools, dict) or not isinstance(raw := tools.get("titancheck", {}), dict):

@@ -180,7 +180,7 @@ class Conductor:
         request.findings.environment = {**session.environment, "files": digests}
         say(self._config, f"backend: {session.target.backend} ({session.target.backend_reason})")
         self._scope = Scope(request, session, items, lambda line: say(self._config, line))
-        session.choose_cold_launches()
+        session.choose_who_unloads()
         plans = list(session.plans.values())
         for warning in session.preflight(plans)[:MOST_WARNINGS]:
             say(self._config, inert(clean_text(f"warning: {warning}")))

@@ -60,6 +60,7 @@ def run_pytest(suite: Suite, out: Path, flags: Mapping[str, Any], extra: Sequenc
         # The project's own pytest settings are for its unit tests, and may demand plugins or coverage.
         *("-c", os.devnull, f"--rootdir={suite.file.parent if suite.file else Path.cwd()}", "--noconftest"),
         *("-o", f"cache_dir={out / '.pytest_cache'}"),
+        "-pno:unraisableexception",  # it collects all garbage five times at the end
         "-Wignore::pytest.PytestAssertRewriteWarning",  # this package is imported before pytest starts
         f"--titancheck-out={out}",
         "--titancheck-html",

@@ -40,7 +40,7 @@ class Engines:
         self.pool = Pool(target.backend, target.devices)
         self.cache = Cache(settings.cache_root, settings.cache_megabytes, not settings.no_cache)
         self.notes: dict[str, None] = {}  # an ordered set
-        self._parents = WarmParents(self.cancel, settings.timeout, settings.stack_coverage)
+        self._parents = WarmParents(self.cancel, settings)
         self._closing = contextlib.ExitStack()
         self._closing.callback(self._parents.close)
         self._registry = registry
@@ -70,8 +70,8 @@ class Engines:
             elif self.settings.nnodes > 1:
                 unsafe = "the ranks are on several nodes"
             else:
-                parent, unsafe = self._parents.hold(self.target, stack, env, cwd)
-                with contextlib.closing(WarmLauncher(self._parents, parent)) as warm:
+                parents, unsafe = self._parents.hold(self.target, stack, env, cwd)
+                with contextlib.closing(WarmLauncher(self._parents, parents)) as warm:
                     if not unsafe:
                         yield name, warm
                         return

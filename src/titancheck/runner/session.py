@@ -143,17 +143,14 @@ class Session:
         case_folder.refuse_if_foreign(plan)
         return plan
 
-    def choose_cold_launches(self) -> None:
-        """One case of each stack starts cold: forked ranks share a hash seed, and never unload Python."""
-        for stack in self.stacks if self.settings.launcher is None else ():
+    def choose_who_unloads(self) -> None:
+        """One case of each stack ends as a cold process does, which takes time but shows a crash at exit."""
+        for stack in self.stacks:
             plans = [plan for plan in self.plans.values() if plan.stack == stack]
-            if all(plan.launcher in (None, "warm") for plan in plans) and (
-                free := [one for one in plans if not one.launcher]
-            ):
-                cheapest = min(
-                    free, key=lambda one: (one.case.ngpu == 1, one.case.ngpu * len(one.runs), one.name)
-                )
-                self.plans[cheapest.name] = replace(cheapest, launcher="torchrun")
+            cheapest = min(
+                plans, key=lambda one: (one.case.ngpu == 1, one.case.ngpu * len(one.runs), one.name)
+            )
+            self.plans[cheapest.name] = replace(cheapest, unloads=True)
 
     def preflight(self, plans: Sequence[Plan]) -> list[str]:
         """Raises every problem at once, and returns the warnings."""

@@ -255,6 +255,7 @@ class CaseTrial:
                 terminal=console.terminal,
                 post_mortem=console.post_mortem,
                 most_bytes=room,
+                unload=own and plan.unloads,
             )
             spec.write_text(spec_text(plan.stack.on(plan.target.backend), request), "utf-8")
             job = Job(

@@ -6,6 +6,7 @@ ranks are forked here, and what is taken from torch elastic is its store and its
 
 import atexit
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -44,33 +45,30 @@ def rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
 
 def run(connection: socket.socket, reseed: bool) -> NoReturn:
     """Serve the request on `connection`, and answer with the exit code. Its closing stops the job."""
-    code = 1
     try:
         with connection.makefile() as reader:
             job = protocol.loads(Fork, reader.readline())
         log = os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        code = _supervise(job, connection, reseed)
+        _supervise(job, connection, reseed)
     except BaseException:
         traceback.print_exc()
     finally:
-        with contextlib.suppress(OSError):
-            connection.sendall(b"%d\n" % code)
         os._exit(0)
 
 
-def _supervise(job: Fork, connection: socket.socket, reseed: bool) -> int:
+def _supervise(job: Fork, connection: socket.socket, reseed: bool) -> None:
     import torch.distributed as dist
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Listening before the fork lets ranks connect at once, with no retry and its back-off.
-    listener = socket.create_server((HOST, job.port))
+    listeners = [socket.create_server((HOST, job.port))] if 0 in job.share else []
     alive: dict[int, int] = {}
-    for rank in range(job.ranks):
+    for rank in job.share:
         if (pid := os.fork()) == 0:
-            listener.close()
-            connection.close()
+            for inherited in (*listeners, connection):
+                inherited.close()
             _become_rank(job, rank, reseed)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
@@ -81,17 +79,22 @@ def _supervise(job: Fork, connection: socket.socket, reseed: bool) -> int:
     signal.set_wakeup_fd(waker)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     try:
-        store = dist.TCPStore(
-            HOST, job.port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
+        stores = [
+            dist.TCPStore(
+                HOST, job.port, is_master=True, wait_for_workers=False, master_listen_fd=one.detach()
+            )
+            for one in listeners
+        ]
         while not (failed := _reap(alive, say=True)) and alive:
             if connection.fileno() in select.select([connection.fileno(), wake], [], [])[0]:
-                return 128 + signal.SIGTERM
+                return
             os.read(wake, 512)
-        if failed and alive:
+        if failed and job.ranks > 1:
             time.sleep(0.1)  # as under torchrun, the others get a moment to print their errors
-        del store
-        return int(failed)
+        with contextlib.suppress(OSError):
+            connection.sendall(b"%d\n" % failed)
+            connection.recv(1)  # the other parent's ranks need the store until the whole job is over
+        del stores
     finally:
         _signal(groups, signal.SIGTERM)
         deadline = time.monotonic() + job.grace
@@ -134,13 +137,15 @@ def _become_rank(job: Fork, rank: int, reseed: bool) -> NoReturn:
         os.chdir(job.cwd)
         os.environ.update(job.env)
         # A question to the stack is no rank, and must not pass for one.
-        if isinstance(protocol.read_spec(Path(job.spec))[1], protocol.Train):
+        if isinstance(request := protocol.read_spec(Path(job.spec))[1], protocol.Train):
             os.environ.update(rank_variables(rank, job.ranks, job.port))
             os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
         if reseed:  # one inherited state on all ranks would hide a forgotten seed
             torch.default_generator.seed()
             numpy.random.seed()
         code = tasks.main(Path(job.spec))
+        if isinstance(request, protocol.Train) and request.unload:
+            ctypes.pythonapi.Py_Exit(code)
         # The orderly part of an interpreter's exit; unloading torch would take another half second.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()

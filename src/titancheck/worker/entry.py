@@ -22,8 +22,8 @@ def main(spec: Path, trainer_argv: list[str]) -> int:
     )
     loads.watch()
     sys.path[:0] = checkout.import_path(Path.cwd())
-    if isinstance(protocol.read_spec(spec)[1], protocol.Serve):
-        return int(importlib.import_module(f"{PACKAGE}.forkserver").serve(spec))
+    if isinstance(protocol.read_spec(spec)[1], protocol.Serve | protocol.Keep):
+        return int(importlib.import_module(f"{PACKAGE}.keeper").main(spec))
     return int(importlib.import_module(f"{PACKAGE}.tasks").main(spec, trainer_argv))
 
 

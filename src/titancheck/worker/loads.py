@@ -1,5 +1,6 @@
 """Notes the files that this process and its forks read, where no installed version accounts for them."""
 
+import functools
 import multiprocessing.process
 import os
 import re
@@ -19,6 +20,8 @@ _NO_INPUT = re.compile(
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_DATASETS_CACHE", "TORCHINDUCTOR_CACHE_DIR")
 _seen: dict[str, None] = {}
 _written: set[str] = set()
+ever_read: set[str] = set()  # of installed packages too, and as each was named
+_looked_at: set[str] = set()  # modules, so that a fork skips its parent's
 _journal: list[int] = []
 _installed = (sysconfig.get_paths()["stdlib"] + "/", str(Path(__file__).parent) + "/")
 
@@ -49,16 +52,18 @@ def so_far() -> list[str]:
 
 def note_edited_libraries() -> None:
     """A module that is newer than the last install into its folder is no longer what its version says."""
-    installed_at: dict[str, float] = {}
-    for module in list(sys.modules.values()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+    for name in sys.modules.keys() - _looked_at:
+        _looked_at.add(name)
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         if isinstance(file, str) and "-packages/" in file and os.path.exists(file):  # noqa: PTH110
             folder = file[: file.rindex("-packages/")] + "-packages"
-            if folder not in installed_at:
-                records = Path(folder).glob("*.dist-info/RECORD")
-                installed_at[folder] = max((one.stat().st_mtime for one in records), default=0)
-            if os.path.getmtime(file) > installed_at[folder]:  # noqa: PTH204
+            if os.path.getmtime(file) > _installed_at(folder):  # noqa: PTH204
                 _note(file)
+
+
+@functools.cache
+def _installed_at(folder: str) -> float:
+    return max((one.stat().st_mtime for one in Path(folder).glob("*.dist-info/RECORD")), default=0)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -77,6 +82,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _opened(path: str, to_write: bool) -> None:
+    if not (to_write or _journal):
+        ever_read.add(_CACHED_CODE.sub(r"\1.py", path))
     if "-packages/" in path or path.startswith(_installed):
         return
     path = _CACHED_CODE.sub(r"\1.py", os.path.abspath(path))  # noqa: PTH100

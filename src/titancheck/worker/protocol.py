@@ -135,6 +135,7 @@ class Train:
     epoch: int | None = None  # the data set is cut to this many rows
     lines: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by file: those to note as they run
     cut_idle: bool = False
+    unload: bool = False  # a forked rank ends by unloading Python, as a cold one does
     held: str = ""  # a pattern for the weights and buffers that are kept from moving, to take a defect out
     keep_buffers: bool = False  # through a pipeline's shape inference, to take a defect out
     coverage: tuple[str, ...] = ()  # the folders whose lines are measured
@@ -154,14 +155,41 @@ class Serve:
 
     socket: str
     coverage: tuple[str, ...]
+    borrow: bool  # a keeper's libraries, if there is one
+
+
+@dataclass(frozen=True)
+class Libraries:
+    modules: tuple[str, ...] = ()  # that a stack's import loads after torch
+    named: tuple[str, ...] = ()  # those of them that the stack's own import statements name
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Become a keeper."""
+
+    libraries: Libraries
+    idle_seconds: float
+
+
+@dataclass(frozen=True)
+class Borrow:
+    """To a keeper: fork the warm parent that this process would become."""
+
+    spec: str
+    circumstances: str
+    env: dict[str, str]
+    cwd: str
+    path: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Fork:
-    """To a warm parent: run this spec."""
+    """To a warm parent: run its share of this spec's ranks."""
 
     spec: str
     ranks: int
+    share: tuple[int, ...]
     port: int
     log: str
     env: dict[str, str]
@@ -233,7 +261,7 @@ class Survey:
 
 
 Question = Inspect | Weigh | CompareExport | Oracle | ReadCases | Survey
-Request = Train | Serve | Question
+Request = Train | Serve | Keep | Question
 
 
 # Records
@@ -603,8 +631,9 @@ Record = Hello | Resolved | Building | Weight | Built | Start | Stepwise | _Seen
 @dataclass(frozen=True)
 class Readiness:
     unsafe: str  # why a fork is unsafe, if it is
-    read_at_import: tuple[str, ...]
-    libraries: tuple[str, ...]  # native ones, which may have read variables too
+    read_at_import: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # native ones, which may have read variables too
+    to_keep: Libraries | None = None  # for a new keeper, unless one has served
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from .prepare import emulate, load_stack
 from .protocol import (
     CompareExport,
     Inspect,
+    Keep,
     Oracle,
     Question,
     ReadCases,
@@ -22,7 +23,7 @@ from .protocol import (
 
 def main(spec: Path, trainer_argv: Sequence[str] = ()) -> int:
     subject, request = protocol.read_spec(spec)
-    assert not isinstance(request, Serve)
+    assert not isinstance(request, Serve | Keep)
     if isinstance(request, Train):
         from . import rank
 

@@ -1,6 +1,7 @@
 """Imported by the real trainer through --experimental.custom_import; does what MEDDLE names."""
 
 import atexit
+import ctypes
 import json
 import multiprocessing
 import os
@@ -128,6 +129,12 @@ def rely_on_the_order_of_a_set():
         assert orders[0] == orders[1], "the ranks reduce in different orders"
 
     in_the_first_step(compare)
+
+
+def crash_as_python_unloads():
+    """As a native library's destructor may, after all that Python runs at exit."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.abort, None, None)
 
 
 def hang():

@@ -5,6 +5,7 @@ from planting import results_in, run_cases, titancheck, write_cases
 
 SECRETS = {"HF_TOKEN": 'hunter2-"one"/&', "WANDB_API_KEY": "hunter2\\two é"}
 DEFAULT = {"checks": ["default"]}
+TP, FSDP = "--parallelism.tensor_parallel_degree 2", "--parallelism.data_parallel_shard_degree 2"
 WORKER = "--training.dataloader.num_workers 1"
 MOE_PIPELINE = ("--model.name deepseek_v3 --model.flavor tiny", "--parallelism.pipeline_parallel_degree 2")
 
@@ -18,6 +19,8 @@ def cases(folder, case):
         case("idle", checks=["replicas"]),
         case("itself", ngpu=1, checks=["parity"]),
         case("rope", meddle="forget_the_rope_buffer"),
+        case("wider", TP, checks=["parity"], reference=[FSDP], reference_ngpu=2),
+        case("sets", meddle="rely_on_the_order_of_a_set"),
         case("leak", meddle="leak", env={"HF_TOKEN": SECRETS["HF_TOKEN"]}),
         case("flood", meddle="flood", ngpu=1, timeout=6),
         case("abort", WORKER, meddle="abort_a_worker_once", ngpu=1),
@@ -49,6 +52,7 @@ def test_a_case_that_names_no_checks_gets_those_that_apply(cases):
             "failed",
             "buffers were never initialised on rank 0, or start as NaN: freqs_cis",
         ),
+        ("sets", "completes", "failed", "different orders"),
         ("flood", "completes", "failed", "ran out of time"),
         ("abort", "completes", "failed", "DataLoader worker"),
         ("worker", "resume", "known_defect", "loader-state-not-copied"),
@@ -58,6 +62,10 @@ def test_a_case_that_names_no_checks_gets_those_that_apply(cases):
 def test_a_verdict_is_not_left_to_chance(cases, name, check, status, words):
     assert (cases[name]["status"], cases[name]["attempts"]) == (status, [])
     assert words in cases[name]["checks"][check]["detail"]
+
+
+def test_a_reference_with_more_readers_than_the_case_shares_its_batch_out(cases):
+    assert statuses(cases["wider"])["parity"] == "passed"
 
 
 def test_no_file_holds_a_secret(cases, folder):
@@ -72,8 +80,8 @@ def test_a_flood_keeps_its_start_and_loses_its_middle(cases, folder):
     assert "first words" in log and "left out here" in log and len(log) < 6 << 20
 
 
-def test_one_launch_is_cold_and_its_ranks_order_sets_differently(folder, case):
-    file = write_cases(folder / "sets.py", [case("sets", meddle="rely_on_the_order_of_a_set")])
-    done = titancheck("run", "../cold", "--cases", file, "--backend", "cpu", cwd=folder)
-    assert (done.returncode, results_in(folder.parent / "cold")["sets"]["launcher"]) == (1, "torchrun")
-    assert "different orders" in done.stdout
+def test_a_crash_as_python_unloads_fails_a_forked_run(folder, case):
+    file = write_cases(folder / "exits.py", [case("exits", meddle="crash_as_python_unloads")])
+    done = titancheck("run", "../exits", "--cases", file, "--backend", "cpu", cwd=folder)
+    assert (done.returncode, results_in(folder.parent / "exits")["exits"]["launcher"]) == (1, "warm")
+    assert "SIGABRT" in done.stdout

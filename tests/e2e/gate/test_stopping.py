@@ -48,7 +48,6 @@ def test_a_signal_ends_every_process(folder, case, number, launcher, code):
         write_cases(folder / "cases.py", cases),
     ]
     command += [
-        "--launcher=warm",
         "--backend",
         "cpu",
         "--cache-dir",
@@ -56,10 +55,12 @@ def test_a_signal_ends_every_process(folder, case, number, launcher, code):
     ]  # no durations to sort by
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as owner:
         ranks = ranks_of(folder / name, owner)
-        started = psutil.Process(owner.pid).children(recursive=True)
+        # A keeper's forks are not below the owner.
+        agents = [psutil.Process(rank).parent() for rank in ranks]
+        tops = [psutil.Process(owner.pid), *(agent.parent() for agent in agents)]
+        started = [process for top in tops for process in (top, *top.children(recursive=True))]
         owner.send_signal(number)
         assert owner.wait(30) == code
-    assert set(ranks) <= {process.pid for process in started}
     assert [
         one for one in psutil.wait_procs(started, timeout=15)[1] if one.status() != psutil.STATUS_ZOMBIE
     ] == []

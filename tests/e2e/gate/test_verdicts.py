@@ -120,7 +120,6 @@ def test_a_forked_rank_sees_what_torchrun_gives(pair):
         "SHOW",
         "MASTER_PORT",
         "TORCHELASTIC_ERROR_FILE",
-        "PYTHONHASHSEED",
     }
 
 

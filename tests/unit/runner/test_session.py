@@ -40,9 +40,8 @@ def test_each_case_is_visited_once_however_many_need_it(planned, monkeypatch):
     assert visited == names
 
 
-@pytest.mark.parametrize(("launcher", "cold"), [(None, ["two"]), ("warm", [])])
-def test_by_default_the_smallest_case_of_several_ranks_starts_cold(planned, launcher, cold):
+def test_the_smallest_case_of_several_ranks_unloads_python(planned):
     sizes = {"one": 1, "four": 4, "two": 2}
-    session = planned([Case([[]], "", name, ranks) for name, ranks in sizes.items()], launcher=launcher)
-    session.choose_cold_launches()
-    assert [name for name, plan in session.plans.items() if plan.launcher == "torchrun"] == cold
+    session = planned([Case([[]], "", name, ranks) for name, ranks in sizes.items()])
+    session.choose_who_unloads()
+    assert [name for name, plan in session.plans.items() if plan.unloads] == ["two"]
