@@ -66,6 +66,10 @@ def _dispatch(argv: list[str]) -> int:
         print(f"titancheck {__version__}" if name == "--version" else _overview())
         return ExitCode.PASSED
     command, args = parse(name, rest)
+    if getattr(args, "watch", False) and not args.watch_round:
+        from titancheck.commands.watching import watch
+
+        return watch(rest)
     with _outdating(name, args):
         return int(command.main(args))
 

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--changed-since", metavar="REF", help="only the cases that the stack's changes since REF can affect")
     add("--base", metavar="REF", help="run the failed cases again on this commit of the stack")
     add("--checks", metavar="A,B", help="the checks to run, in place of each case's own")
+    add("--watch", action="store_true", help="after each save, run the cases that it can affect")
+    add("--watch-round", help=argparse.SUPPRESS)  # a file in which this run lists what to watch
     add_debugging(parser)
     add_flags(parser)
     parser.epilog = "Trainer overrides after '--' apply to every case."

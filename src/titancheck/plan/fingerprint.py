@@ -87,7 +87,12 @@ def declared(
 
 
 def changed_since(paths: Iterable[Path], moment: float) -> bool:
-    return any(about and about.st_ctime >= moment for path in paths for _, _, about in _files(str(path), ""))
+    return any(changed >= moment for changed in change_times(paths).values())
+
+
+def change_times(paths: Iterable[Path]) -> dict[str, float]:
+    """Of these files, and of all in these folders."""
+    return {file: about.st_ctime for path in paths for _, file, about in _files(str(path), "") if about}
 
 
 def digest_value(jsonable: Any) -> str:

@@ -73,7 +73,8 @@ def request_of(config: pytest.Config) -> Request:
         except UsageError as error:
             mark_outdated(out)
             raise pytest.UsageError(str(error)) from None
-        if flags.get("changed_since") is not None:  # it goes by coverage, so each run renews that
+        # Both choose by coverage, so each run renews that.
+        if flags.get("changed_since") is not None or flags.get("watch"):
             settings = replace(settings, stack_coverage=True)
         config.stash[_KEY] = Request(settings, out, flags, SessionFindings(notes=flags.get("notes", [])))
     return config.stash[_KEY]

@@ -14,21 +14,18 @@ _PROSE = (".md", ".rst", ".png", ".jpg", ".svg")
 def choose(
     cases: Sequence[OverrideDefinitions],
     sources: Sequence[Path],
-    ref: str,
+    ref: str | None,
     recorded: Mapping[str, Footprint],
     stale: Mapping[str, str],
 ) -> dict[str, str]:
-    """Why each case is to run, by name. `stale` says why a footprint no longer stands."""
-    if not find_checkout(sources):
+    """Why each case is to run, by name. `stale` says why a footprint no longer stands.
+
+    With no `ref`, what counts is the change since each case's footprint.
+    """
+    if ref is not None and not find_checkout(sources):
         doubt = f"the stack is in no git checkout, so what changed since {ref} is unknown"
         return {case.test_name: doubt for case in cases}
-    checkouts = checkouts_knowing(sources, ref)  # fingerprints see what changed in the others
-    changes = [
-        (checkout, commit, path)
-        for checkout in checkouts
-        for commit in [checkout.commit(ref, "--changed-since")]
-        for path in checkout.changed_since(commit)
-    ]
+    changes = [] if ref is None else _changes(sources, ref)
     files = stack_files(sources)
     names = {path.resolve(): name for name, path in files.items()}
     code = {name: path.read_bytes() for name, path in files.items()}
@@ -52,6 +49,15 @@ def choose(
         if first := next((name for name in family if name in chosen), None):
             chosen |= {name: f"needs= ties it to {first}" for name in family if name not in chosen}
     return chosen
+
+
+def _changes(sources: Sequence[Path], ref: str) -> list[tuple[Checkout, str, Path]]:
+    return [
+        (checkout, commit, path)
+        for checkout in checkouts_knowing(sources, ref)  # fingerprints see what changed in the others
+        for commit in [checkout.commit(ref, "--changed-since")]
+        for path in checkout.changed_since(commit)
+    ]
 
 
 def untracked_names(sources: Sequence[Path], ours: Sequence[Path]) -> list[str]:

@@ -82,11 +82,14 @@ def with_case(before: Fingerprint, plan: Plan, since: float) -> Fingerprint:
     )
 
 
+def read_by(plan: Plan) -> Iterator[Path]:
+    """What the case's last launches read outside the stack."""
+    return map(Path, _loaded(plan, launch_folders(plan.folder), plan.stack.sources if plan.stack else ()))
+
+
 def of_the_project(plan: Plan) -> dict[str, str]:
     """Digests of what the case read there, which are the same on any machine with the same files."""
-    assert plan.stack
-    files = map(Path, _loaded(plan, launch_folders(plan.folder), plan.stack.sources))
-    small = (str(file) for file in files if file.is_file() and file.stat().st_size <= MOST_READ)
+    small = (str(file) for file in read_by(plan) if file.is_file() and file.stat().st_size <= MOST_READ)
     loaded = Fingerprint({}).having_loaded(small, plan.cwd, math.inf).loaded
     return {path: digest for path, digest in loaded.items() if not path.startswith("/")}
 

@@ -1,4 +1,4 @@
-"""Keeps the footprints of a session's cases, from which --changed-since chooses."""
+"""Keeps the footprints of a session's cases, from which --changed-since and --watch choose."""
 
 import contextlib
 import os
@@ -34,9 +34,10 @@ class Tracker:
         self._code = {name: path.read_bytes() for name, path in self._files.items()}
         # Code may ask whether a file is there without opening it.
         untracked = untracked_names(sources, ours=[cache_root, *{plan.folder.parent for plan in plans}])
-        self._now = {plan.name: inputs.of_case(plan, untracked) for plan in plans if plan.stack}
+        names = [untracked, sorted(self._files)]
+        self._now = {plan.name: inputs.of_case(plan, names) for plan in plans if plan.stack}
 
-    def choose(self, plans: Sequence[Plan], ref: str, trust: bool) -> dict[str, str]:
+    def choose(self, plans: Sequence[Plan], ref: str | None, trust: bool) -> dict[str, str]:
         """Why each case is to run, by name. Without `trust`, no stored footprint is read."""
         recorded, stale = {}, {}
         for plan in plans if trust else ():
