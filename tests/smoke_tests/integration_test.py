@@ -30,10 +30,9 @@ SAVE = ["--checkpoint.enable", "--checkpoint.interval 2", "--checkpoint.no_last_
 EXPORT = ["--checkpoint.enable", "--checkpoint.last_save_in_hf"]
 
 NPU = {"stack": "torchtitan-npu", "backends": ["cpu", "npu"]}
-# `resume` goes to each way of storing or splitting a checkpoint, and `export` to each model that has one.
 # `oracle` goes to each model that transformers has.
 # `replicas` has nothing to compare where a layout shards every tensor.
-SHARDED = ["parity", "data", "metrics", "effects", "init"]
+SHARDED = ["parity", "data", "metrics", "effects", "init", "resume", "export"]
 NUMERICS = [*SHARDED, "replicas"]
 # A minor known defect of `init` or `metrics` would keep these from ever showing as passed.
 # llama3_cp shows those of CP, and tests/e2e/test_defect_cases.py that of npu_gmm.
@@ -47,7 +46,7 @@ def generate_smoke_tests():
             [[*V32, "--model.converters npu_rms_norm,npu_rope,npu_permute,npu_gmm"]],
             "DeepSeek-V3.2 with the usual converters and the swap optimizer",
             "deepseek_v32_base",
-            checks=[*WITH_GMM, "resume"],
+            checks=WITH_GMM,
             **NPU,
         ),
         OverrideDefinitions(
@@ -75,7 +74,7 @@ def generate_smoke_tests():
             [[NPU_CONFIG, LLAMA, *SAVE, "--checkpoint.async_mode async_with_pinned_mem"]],
             "Asynchronous checkpoint with pinned memory",
             "async_checkpoint",
-            checks=[*SHARDED, "resume"],
+            checks=SHARDED,
             **NPU,
         ),
         OverrideDefinitions(
@@ -89,7 +88,7 @@ def generate_smoke_tests():
             [[LLAMA, *EXPORT]],
             "llama3 with FSDP",
             "llama3_fsdp",
-            checks=[*SHARDED, "export", "oracle"],
+            checks=[*SHARDED, "oracle"],
         ),
         OverrideDefinitions(
             [[LLAMA, "--parallelism.data_parallel_replicate_degree 2"]],
@@ -103,13 +102,13 @@ def generate_smoke_tests():
             [[LLAMA, "--parallelism.tensor_parallel_degree 2"]],
             "llama3 with TP",
             "llama3_tp",
-            checks=[*NUMERICS, "resume"],
+            checks=NUMERICS,
         ),
         OverrideDefinitions(
             [[LLAMA, "--parallelism.pipeline_parallel_degree 2"]],
             "llama3 with PP",
             "llama3_pp",
-            checks=[*SHARDED, "resume"],
+            checks=SHARDED,
         ),
         OverrideDefinitions(
             [[LLAMA, CP, BFLOAT16]],
@@ -140,13 +139,13 @@ def generate_smoke_tests():
             [["--model.name qwen3", *EXPORT]],
             "qwen3 with FSDP",
             "qwen3_fsdp",
-            checks=[*SHARDED, "export", "oracle"],
+            checks=[*SHARDED, "oracle"],
         ),
         OverrideDefinitions(
             [[LLAMA, *SAVE], [LLAMA, *SAVE, "--training.steps 6"]],
             "Save, then resume",
             "save_resume",
-            checks=[*SHARDED, "resume"],
+            checks=SHARDED,
         ),
     ]
     return smoke_cases
