@@ -1,6 +1,7 @@
 """Runs upstream torchtitan's unit tests against the chosen stack. Arguments go to pytest."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import sys
@@ -52,6 +53,7 @@ class Upstream:
 
         # A spawned rank would start without the backend and the stack's patches.
         def fork(test):
+            gc.collect()  # a rank would abort if it freed an earlier test's gloo group
             test._start_processes(multiprocessing.get_context("fork").Process)
 
         with (
