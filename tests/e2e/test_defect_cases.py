@@ -94,6 +94,7 @@ CASES = {
         [MUON, PP, LOOPED, "--checkpoint.enable --checkpoint.no_last_save_model_only"],
         "npu",
     ),
+    "npu-muon-gathers-replicated-weights": ("completes", 2, [MUON, "--model.name llama4", TP], "npu"),
     "npu-gmm-changes-muon": ("parity", 1, [MUON, MOE, GMM], "npu"),
     "npu-gmm-breaks-upstream-tp": ("completes", 2, [QWEN_MOE, TP, GMM], "npu"),
     "npu-permute-breaks-upstream-tp": (
@@ -103,6 +104,12 @@ CASES = {
         "npu",
     ),
     "export-needs-a-head-for-each-shard": ("completes", 4, [SMALL, TP, EXPORT], "stock"),
+    "npu-rope-fails-on-batched-positions": (
+        "completes",
+        2,
+        ["--model.name qwen3 --model.converters npu_rope", CP],
+        "npu",
+    ),
     "npu-v32-context-needs-dsa": ("completes", 2, [V32, CP], "npu"),
     "ep-with-tp-needs-an-fsdp-mesh": ("completes", 2, [MOE, TP, EP], "npu"),
 }
