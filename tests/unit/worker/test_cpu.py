@@ -119,6 +119,19 @@ def test_autocast_to_float32_widens_a_router(monkeypatch):
         assert F.linear(*[torch.ones(2, 2).bfloat16()] * 2).dtype == torch.float32
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("join", [torch.cat, torch.stack])
+def test_autocast_to_float32_widens_nothing_that_is_joined(monkeypatch, join):
+    monkeypatch.setattr(torch.autocast, "__init__", torch.autocast.__init__)
+    precision._allow_autocast_to_float32()
+    halves = [torch.ones(2).bfloat16()] * 2
+    with torch.library._scoped_library("aten", "IMPL") as kernels, torch.autocast("cpu", torch.float32):
+        assert join(halves).dtype == torch.float32
+        monkeypatch.setattr(precision, "_kernels", kernels)
+        precision._keep_types_when_joining()
+        assert join(halves).dtype == torch.bfloat16
+
+
 def test_pinning_copies_once():
     plain = torch.ones(4)
     pinned = memory._pin_memory(plain)

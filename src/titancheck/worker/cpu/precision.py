@@ -22,6 +22,7 @@ def install() -> None:
             for form in {"dtype", "dtype_out"}.intersection(getattr(torch.ops.aten, name).overloads()):
                 _kernels.impl(f"{name}.{form}", functools.partial(_product_into, getattr(torch, name)), "CPU")
         _widen_attention_backward()
+        _keep_types_when_joining()
     _allow_autocast_to_float32()
 
 
@@ -61,6 +62,12 @@ def _widen_attention_backward() -> None:
         return tuple(gradient.to(kind) for gradient in found)
 
     _kernels.impl(operator, backward, "CPU", with_keyset=True)
+
+
+def _keep_types_when_joining() -> None:
+    """Only the CPU's autocast casts these, which would widen 16-bit tensors under autocast to float32."""
+    for name in ("cat", "stack", "index_copy"):
+        _kernels.impl(name, torch.library.fallthrough_kernel, "AutocastCPU")
 
 
 def _allow_autocast_to_float32() -> None:
